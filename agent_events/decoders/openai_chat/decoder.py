@@ -1,0 +1,134 @@
+"""The message or delta of a Chat choice."""
+
+from typing import Any
+
+from agent_events.decoders.content import content_for
+from agent_events.decoders.openai_chat.calls import CallRouter
+from agent_events.decoders.openai_chat.envelope import Envelope
+from agent_events.decoders.openai_chat.extras import ISSUER, Extras
+from agent_events.parts import Native, Opaque, Signature
+from agent_events.turn import Turns
+
+_COMMON_FIELDS = frozenset(("role", "content", "tool_calls"))
+
+
+class ChatDecoder:
+    def __init__(self, turns: Turns) -> None:
+        self._turn = turn = turns.begin()
+        self._envelope = Envelope(turns, turn, self._read_choice)
+        self._content = content_for(turn, turns.options)
+        self._calls = CallRouter(turn)
+        self._extras = Extras(turn)
+        self._signed: set[object] = set()
+        self._sealed_blocks = 0
+
+    @staticmethod
+    def recognizes(frame: Any) -> bool:
+        if not isinstance(frame, dict) or not isinstance(choices := frame.get("choices"), list):
+            return False
+        if not choices:
+            return frame.get("object") != "text_completion"
+        first = choices[0]
+        return isinstance(first, dict) and ("delta" in first or "message" in first or "text" not in first)
+
+    def feed(self, frame: dict[str, Any]) -> None:
+        self._envelope.feed(frame)
+        if "citations" in frame:
+            self._extras.cite_urls(frame["citations"])
+
+    def close(self) -> None:
+        try:
+            self._envelope.close()
+        finally:
+            self._content.close()
+            self._extras.close()
+
+    def _read_choice(self, choice: dict[str, Any]) -> bool:
+        delta = choice.get("delta")
+        whole = delta is None
+        if whole:
+            delta = choice.get("message")
+        if not delta:
+            return False
+        is_plain = _COMMON_FIELDS.issuperset(delta)
+        had_more = not is_plain and self._read_reasoning(delta)
+        if content := delta.get("content"):
+            if type(content) is str:
+                self._content.feed(content)
+            else:
+                self._read_blocks(content)
+        if not is_plain:
+            had_more |= self._read_rare_fields(delta, whole)
+        if calls := delta.get("tool_calls"):
+            self._calls.feed(calls, whole=whole)
+        return bool(content or calls or had_more)
+
+    def _read_reasoning(self, delta: dict[str, Any]) -> bool:
+        """The same text may come under several names, and counts once."""
+        text = delta.get("reasoning_content") or delta.get("reasoning")
+        details = delta.get("reasoning_details") or ()
+        if text and not any(detail.get("text") or detail.get("summary") for detail in details):
+            self._turn.reasoning(text, self._sealed_blocks)
+        for detail in details:
+            self._read_reasoning_detail(detail)
+        for block in delta.get("thinking_blocks") or ():  # LiteLLM's, which carry Anthropic's signatures
+            if value := block.get("signature") or block.get("data"):
+                self._seal(Signature(issuer="anthropic", value=value, encrypted="data" in block))
+        return bool(text or details)
+
+    def _read_reasoning_detail(self, detail: dict[str, Any]) -> None:
+        self._turn.reasoning(detail.get("text") or detail.get("summary") or "", self._sealed_blocks)
+        if value := detail.get("signature") or detail.get("data"):
+            labels = {
+                name: detail[name]
+                for name in ("type", "id", "format", "index")
+                if detail.get(name) is not None
+            }
+            signature = Signature(issuer=ISSUER, value=value, encrypted=not detail.get("signature"))
+            self._seal(signature, Native(issuer=ISSUER, data=labels))
+
+    def _seal(self, signature: Signature, native: Native | None = None) -> None:
+        """A signature ends its block of reasoning, and an encrypted value is a block of its own."""
+        if signature.value in self._signed:
+            return
+        self._signed.add(signature.value)
+        self._sealed_blocks += signature.encrypted
+        self._turn.annotate("reasoning", self._sealed_blocks, signature=signature, native=native)
+        self._sealed_blocks += 1
+
+    def _read_blocks(self, blocks: list[Any]) -> None:
+        """Content as a list of typed blocks, as Mistral and FastDeploy send it."""
+        if not isinstance(blocks, list):
+            raise TypeError("content is neither text nor a list")
+        for block in blocks:
+            match block:
+                case str():
+                    self._content.feed(block)
+                case {"type": "thinking", "thinking": str(text)}:
+                    self._turn.reasoning(text, self._sealed_blocks)
+                case {"type": "thinking", "thinking": pieces}:
+                    for piece in pieces or ():
+                        self._turn.reasoning(piece.get("text") or "", self._sealed_blocks)
+                case {"type": "refusal", "refusal": text}:
+                    self._turn.text(text, "refusal", refusal=True)
+                case {"type": "image_url"}:
+                    self._extras.add_image(block)
+                case {"text": text}:
+                    self._content.feed(text or "")
+                case {"type": kind} if kind != "text":
+                    self._turn.add(Opaque(issuer=ISSUER, block=block))
+
+    def _read_rare_fields(self, delta: dict[str, Any], whole: bool) -> bool:
+        turn = self._turn
+        if blocks := delta.get("multimodal_content"):
+            if not delta.get("content"):
+                self._read_blocks(blocks)
+            for block in blocks if not delta.get("completion_token_ids") else ():
+                turn.token_ids(block.get("completion_token_ids") or ())
+        if ids := delta.get("completion_token_ids"):
+            turn.token_ids(ids)
+        if refusal := delta.get("refusal"):
+            turn.text(refusal, "refusal", refusal=True)
+        if legacy_call := delta.get("function_call"):
+            self._calls.feed([{"index": "function_call", "function": legacy_call}], whole=whole)
+        return self._extras.feed(delta) or bool(blocks or refusal or legacy_call)

@@ -1,0 +1,144 @@
+"""What Chat and the older Completions share: ids, choices, usage, finish reasons, errors and token ids."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agent_events import failures
+from agent_events.decoders.choices import ChoicePicker
+from agent_events.events import Failure, FinishReason, Usage
+from agent_events.turn import TurnBuilder, Turns
+
+_REASONS: dict[str, FinishReason] = {
+    "tool_calls": "tool_calls",
+    "tool_call": "tool_calls",
+    "tool_use": "tool_calls",
+    "function_call": "tool_calls",
+    "length": "length",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_length": "length",
+    "model_context_window_exceeded": "length",
+    "repetition": "length",
+    "content_filter": "content_filter",
+    "content_filtered": "content_filter",
+    "guardrail_intervened": "content_filter",
+    "recitation": "content_filter",
+    "refusal": "content_filter",
+    "safety": "content_filter",
+    "sensitive": "content_filter",
+    "pause_turn": "paused",
+}
+_FAILURES = (
+    "error",
+    "abort",
+    "interrupt",
+    "fail",
+    "cancel",
+    "timeout",
+    "malformed",
+    "insufficient",
+    "recover",
+)
+_NO_REASON = ("null", "none")
+
+
+class Envelope:
+    """Reads a chunk or a whole response, and hands our choice to `read_choice`.
+
+    `read_choice` returns whether the choice had any content.
+    """
+
+    def __init__(
+        self, turns: Turns, turn: TurnBuilder, read_choice: Callable[[dict[str, Any]], bool]
+    ) -> None:
+        turn.provider = "openai"
+        self._turns = turns
+        self._turn = turn
+        self._read_choice = read_choice
+        self._choice = turns.options.get("choice")
+        self._picker = ChoicePicker(self._choice)
+        self._usage: dict[str, Any] = {}
+        self._looks_finished = False
+        self._failed_with: str | None = None
+
+    def feed(self, frame: dict[str, Any]) -> None:
+        turn = self._turn
+        if not (turn.response_id and turn.model):
+            turn.identify(frame.get("id"), frame.get("model"))
+        had_content, whole = False, False
+        error = frame.get("error")
+        if choices := frame.get("choices"):
+            for choice in self._picker.pick(choices):
+                had_content |= self._read_choice(choice)
+                if turn.wants_token_ids:
+                    turn.token_ids(choice.get("token_ids") or choice.get("completion_token_ids") or ())
+                if reason := choice.get("finish_reason"):
+                    self._finish_reason(reason)
+                    error = error or choice.get("error")
+                if "usage" in choice:
+                    self._add_usage(choice["usage"])
+                whole = "message" in choice and "delta" not in choice
+        elif "error" in (frame.get("object"), frame.get("type")):
+            error = error or frame
+        usage = frame.get("usage") or ("x_groq" in frame and (frame["x_groq"] or {}).get("usage"))
+        if usage:
+            self._add_usage(usage)
+        if had_content:
+            self._looks_finished = whole
+        elif usage or whole:
+            # A first chunk may carry the prompt's count before the model has written anything.
+            self._looks_finished = whole or not choices or bool(self._usage.get("completion_tokens"))
+        if "sglext" in frame and (ids := (frame["sglext"] or {}).get("output_ids")):
+            turn.token_ids(ids[self._choice or 0])
+        if error or ("x_groq" in frame and (error := (frame["x_groq"] or {}).get("error"))):
+            turn.fail(failures.from_provider(error), self._failed_with)
+
+    def close(self) -> None:
+        turn = self._turn
+        if self._failed_with:
+            message = f"The provider ended the turn with the reason {self._failed_with!r}."
+            turn.fail(Failure(code="provider_error", message=message, retryable=True), self._failed_with)
+        if self._looks_finished and not (self._turns.marker_visible or turn.over):
+            turn.end_marker()
+        if self._usage:
+            turn.usage = read_usage(self._usage)
+        self._picker.close()
+
+    def _add_usage(self, usage: dict[str, Any] | None) -> None:
+        """Counts are running totals, so a later one replaces an earlier. A zero is only a filler."""
+        for name, count in (usage or {}).items():
+            if count or (count is not None and name not in self._usage):
+                self._usage[name] = count
+
+    def _finish_reason(self, word: str) -> None:
+        lowered = word.lower()
+        if lowered in _REASONS:
+            self._turn.finish_reason(_REASONS[lowered], word)
+        elif any(failure in lowered for failure in _FAILURES):
+            # The error itself, and the usage, may be in the next chunk.
+            self._failed_with = word[:80]
+            self._turn.finish_reason("error", word)
+        elif lowered not in _NO_REASON:
+            self._turn.finish_reason("stop", word)
+
+
+def read_usage(usage: dict[str, Any]) -> Usage | None:
+    prompt = usage.get("prompt_tokens", usage.get("input_tokens"))
+    completion = usage.get("completion_tokens", usage.get("output_tokens"))
+    if prompt is None and completion is None:
+        return None
+    prompt, completion = prompt or 0, completion or 0
+    prompt_details = usage.get("prompt_tokens_details") or {}
+    reasoning = (usage.get("completion_tokens_details") or {}).get(
+        "reasoning_tokens", usage.get("reasoning_tokens")
+    )
+    # Some servers leave reasoning out of the completion's count, which only the total shows.
+    if reasoning and usage.get("total_tokens") == prompt + completion + reasoning:
+        completion += reasoning
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=completion,
+        cache_read_tokens=prompt_details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
+        cache_write_tokens=prompt_details.get("cache_write_tokens"),
+        reasoning_tokens=reasoning,
+    )

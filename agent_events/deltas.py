@@ -1,0 +1,161 @@
+"""Arithmetic on deltas: merging several into one, and finding what of a final they have not brought."""
+
+from collections.abc import Iterable, Iterator
+
+from agent_events.events import LlmResponse
+from agent_events.parts import Annotation, Part, Reasoning, Text, ToolCall, ToolCallDelta
+
+
+class DeltaMerger:
+    """Collects one turn's deltas as a single delta that means the same."""
+
+    __slots__ = ("_first", "_growing", "_slots", "_token_ids")
+
+    def __init__(self, first: LlmResponse) -> None:
+        self._first = first
+        self._slots: list[tuple[Part, list[str] | None]] = []
+        self._growing: dict[int, list[str]] = {}
+        self._token_ids: list[int] = []
+        self.add(first)
+
+    def add(self, delta: LlmResponse) -> int:
+        """Returns about how many bytes of memory that took."""
+        size = 0
+        for part in delta.parts:
+            piece = piece_of(part)
+            if piece is None:
+                self._slots.append((part, None))
+                size += len(part.model_dump_json())
+                continue
+            if (pieces := self._growing.get(part.index)) is None:
+                pieces = self._growing[part.index] = []
+                self._slots.append((part, pieces))
+            # Tokens are short, and a string for each would take ten times their size.
+            if pieces and len(pieces[-1]) < 512:
+                pieces[-1] += piece
+            else:
+                pieces.append(piece)
+            size += len(piece)
+        if delta.token_ids:
+            self._token_ids += delta.token_ids
+            size += 8 * len(delta.token_ids)
+        return size
+
+    def merged(self) -> LlmResponse:
+        parts = tuple(
+            part if pieces is None else _with_piece(part, "".join(pieces)) for part, pieces in self._slots
+        )
+        return self._first.model_copy(update={"parts": parts, "token_ids": tuple(self._token_ids) or None})
+
+
+def piece_of(part: Part) -> str | None:
+    """The text or fragment that a delta's part appends, or None if the part comes whole."""
+    if type(part) is Text or type(part) is Reasoning:
+        return part.text
+    return part.fragment if type(part) is ToolCallDelta else None
+
+
+def _with_piece(part: Part, piece: str) -> Part:
+    return part.model_copy(update={"fragment" if isinstance(part, ToolCallDelta) else "text": piece})
+
+
+def fold(deltas: Iterable[LlmResponse]) -> tuple[Part, ...]:
+    """The parts of a final that ends after these deltas. A call that no delta gave whole is incomplete."""
+    merger: DeltaMerger | None = None
+    for delta in deltas:
+        if merger:
+            merger.add(delta)
+        else:
+            merger = DeltaMerger(delta)
+    whole: dict[int, Part] = {}
+    for part in merger.merged().parts if merger else ():
+        whole[part.index] = _folded(whole.get(part.index), part)
+    return tuple(whole[index] for index in sorted(whole))
+
+
+def _folded(before: Part | None, part: Part) -> Part:
+    if isinstance(part, ToolCallDelta):
+        fields = part.model_dump(exclude={"kind", "fragment"})
+        return ToolCall(**fields, arguments=part.fragment, status="incomplete")
+    if isinstance(part, Annotation):
+        if not isinstance(before, Text | Reasoning):
+            before = (Text if part.on == "text" else Reasoning)(index=part.index, text="")
+        gained: dict[str, object] = {
+            "signature": part.signature or before.signature,
+            "native": part.native or before.native,
+        }
+        if isinstance(before, Text):
+            gained["citations"] = before.citations + part.citations
+        return before.model_copy(update=gained)
+    if isinstance(part, Text | Reasoning) and before is not None:
+        return _with_piece(before, part.text)
+    return part
+
+
+class Progress:
+    """How much of one turn its deltas have brought."""
+
+    __slots__ = ("_lengths", "_token_ids", "_whole")
+
+    def __init__(self) -> None:
+        self._lengths: dict[int, int] = {}
+        self._whole: set[int] = set()
+        self._token_ids = 0
+
+    def add(self, delta: LlmResponse) -> None:
+        lengths = self._lengths
+        for part in delta.parts:
+            if type(part) is Text or type(part) is Reasoning:
+                lengths[part.index] = lengths.get(part.index, 0) + len(part.text)
+            elif type(part) is ToolCallDelta:
+                lengths[part.index] = lengths.get(part.index, 0) + len(part.fragment)
+            else:
+                self._whole.add(part.index)
+        if delta.token_ids:
+            self._token_ids += len(delta.token_ids)
+
+    def remainder(self, final: LlmResponse) -> LlmResponse | None:
+        """A delta with all of the final that has not come. After it, every call has come whole too."""
+        parts = tuple(rest for part in final.parts for rest in self._rest_of(part))
+        token_ids = (final.token_ids or ())[self._token_ids :]
+        if not (parts or token_ids):
+            return None
+        return LlmResponse(
+            response_id=final.response_id,
+            message_id=final.message_id,
+            partial=True,
+            author=final.author,
+            model=final.model,
+            parts=parts,
+            token_ids=token_ids or None,
+        )
+
+    def _rest_of(self, part: Part) -> Iterator[Part]:
+        index, sent = part.index, self._lengths.get(part.index)
+        if isinstance(part, Text | Reasoning):
+            if text := part.text[sent:]:
+                yield (
+                    Text(index=index, text=text, refusal=part.refusal)
+                    if isinstance(part, Text)
+                    else Reasoning(index=index, text=text)
+                )
+            citations = part.citations if isinstance(part, Text) else ()
+            if index not in self._whole and (citations or part.signature or part.native):
+                yield Annotation(
+                    index=index,
+                    on=part.kind,
+                    citations=citations,
+                    signature=part.signature,
+                    native=part.native,
+                )
+        elif index not in self._whole:
+            if isinstance(part, ToolCall) and (sent is None or part.arguments[sent:]):
+                yield ToolCallDelta(
+                    index=index,
+                    call_id=part.call_id,
+                    name=part.name,
+                    fragment=part.arguments[sent:],
+                    executor=part.executor,
+                    tool_type=part.tool_type,
+                )
+            yield part

@@ -1,0 +1,27 @@
+"""The `events` format: one event a line, as JSON, each line marked with the format's version."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from agent_events.events import Event
+
+VERSION = 1
+
+
+@cache
+def adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
+
+
+def write_event(event: Event) -> bytes:
+    return b'{"v":%d,%b\n' % (VERSION, event.__pydantic_serializer__.to_json(event)[1:])
+
+
+def read_event(line: Mapping[str, Any]) -> Event:
+    """The event that a parsed line holds. Raises ValueError if it holds none, or is of a later version."""
+    if (version := line.get("v", VERSION)) != VERSION:
+        raise ValueError(f"The events format {version!r} is unknown to this release, which reads {VERSION}.")
+    return adapter().validate_python(line)

@@ -1,0 +1,44 @@
+"""What the splitters share: how one frame's bytes become a value."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from agent_events.errors import StreamFault
+from agent_events.jsontext import deeper_than, parse
+from agent_events.limits import Limits
+
+END_MARKER = object()
+"""The frame that stands for `[DONE]`."""
+
+Sink = Callable[[Any], None]
+
+
+class Splitter(Protocol):
+    """Hands each frame to its sink as soon as it is whole, so that a later fault loses none."""
+
+    def feed(self, data: bytes) -> None: ...
+
+    def close(self) -> bool:
+        """Returns whether the input ended inside a frame."""
+
+
+def parse_frame(data: bytes, limits: Limits) -> Any:
+    """Raises ValueError if the data is not JSON, and `StreamFault` if it passes a limit."""
+    size = len(data)
+    if size > limits.frame_bytes:
+        raise limits.exceeded("frame_bytes")
+    # Latin-1 keeps the brackets and quotes of UTF-8 where they are.
+    if size > limits.json_depth and deeper_than(data.decode("latin-1"), limits.json_depth):
+        raise limits.exceeded("json_depth")
+    return parse(data)
+
+
+def excerpt(data: bytes | str) -> str:
+    """The start of some input, escaped, for an error message."""
+    start = data[:120]
+    return repr(start if isinstance(start, str) else start.decode(errors="replace"))
+
+
+def malformed(data: bytes, error: ValueError) -> StreamFault:
+    cause = "UTF-8" if isinstance(error, UnicodeDecodeError) else "JSON"
+    return StreamFault("malformed_frame", f"A frame is not valid {cause}: {excerpt(data)}")

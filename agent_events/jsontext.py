@@ -1,0 +1,119 @@
+"""Reading and writing JSON text exactly: big integers keep their digits, and nothing is repaired."""
+
+import json
+import math
+import re
+from typing import Any, NoReturn
+
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+
+_STRUCTURE = re.compile(r'[{}\[\]"]')
+_STRING_STOP = re.compile(r'["\\]')
+
+
+def parse(text: str | bytes, *, allow_nan: bool = True) -> Any:
+    """The value of a JSON text. Raises ValueError for anything else."""
+    try:
+        return from_json(text, allow_inf_nan=allow_nan)
+    except (ValueError, TypeError):
+        pass
+    # The fast parser refuses half a surrogate pair, which providers do send.
+    try:
+        return json.loads(
+            text if isinstance(text, str) else text.decode(), parse_constant=None if allow_nan else _refuse
+        )
+    except RecursionError:
+        raise ValueError("JSON is nested too deeply") from None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def parse_object(text: str) -> dict[str, Any] | None:
+    """The object that a text holds, or None if it holds anything else."""
+    try:
+        value = parse(text, allow_nan=False)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def dump(value: Any) -> bytes:
+    """Compact UTF-8 JSON."""
+    try:
+        return to_json(value, inf_nan_mode="null")
+    except PydanticSerializationError:
+        return to_json(well_formed(value))
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else dump(value).decode()
+
+
+def whole_characters(text: str) -> str:
+    """The text with surrogate pairs joined, and U+FFFD for a half that stands alone."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def well_formed(value: Any) -> Any:
+    """A copy of the value that every JSON encoder accepts: plain types, whole characters, finite numbers."""
+    if isinstance(value, str):
+        return whole_characters(value)
+    if isinstance(value, dict):
+        return {whole_characters(str(key)): well_formed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [well_formed(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    return well_formed(to_jsonable_python(value, bytes_mode="base64"))
+
+
+def deeper_than(text: str, depth: int) -> bool:
+    if text.count("{") + text.count("[") <= depth:
+        return False
+    nesting = Nesting()
+    nesting.feed(text)
+    return nesting.deepest > depth
+
+
+class Nesting:
+    """Follows the brackets and strings of a JSON text that arrives in pieces, to find where it ends."""
+
+    __slots__ = ("_escaped", "deepest", "depth", "in_string")
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.deepest = 0
+        self.in_string = False
+        self._escaped = False
+
+    def feed(self, text: str, position: int = 0) -> int | None:
+        """The offset just past the bracket that closes the outermost one, or None if it is still open."""
+        while position < len(text):
+            if self._escaped:
+                self._escaped = False
+                position += 1
+                continue
+            found = (_STRING_STOP if self.in_string else _STRUCTURE).search(text, position)
+            if found is None:
+                break
+            position = found.end()
+            match found.group():
+                case '"':
+                    self.in_string = not self.in_string
+                case "\\":
+                    self._escaped = True
+                case "{" | "[":
+                    self.depth += 1
+                    self.deepest = max(self.deepest, self.depth)
+                case _:
+                    self.depth -= 1
+                    if self.depth == 0:
+                        return position
+        return None

@@ -1,0 +1,164 @@
+"""The parts that a message is made of. A part keeps its `index` from its first delta to the final."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from agent_events.jsontext import parse_object
+from agent_events.model import Json, JsonObject, Model
+
+CallStatus = Literal["complete", "incomplete", "invalid"]
+Executor = Literal["client", "provider"]
+
+
+class Signature(Model):
+    """A provider's seal on a part. It goes back to its `issuer`, a source's name, and to no other."""
+
+    issuer: str
+    value: str
+    encrypted: bool = False
+    """True if the value is the reasoning itself, encrypted or redacted, and not a signature over text."""
+
+
+class Native(Model):
+    """What only the `issuer` needs to take a part back, such as an item id. Other protocols never see it."""
+
+    issuer: str
+    data: JsonObject
+
+
+class Citation(Model):
+    """A source for a text part. `start` and `end` count that part's characters."""
+
+    url: str | None = None
+    title: str | None = None
+    quote: str | None = None
+    start: int | None = None
+    end: int | None = None
+    native: Native | None = None
+
+
+class Text(Model):
+    kind: Literal["text"] = "text"
+    index: int = 0
+    text: str
+    refusal: bool = False
+    citations: tuple[Citation, ...] = ()
+    signature: Signature | None = None
+    native: Native | None = None
+
+
+class Reasoning(Model):
+    kind: Literal["reasoning"] = "reasoning"
+    index: int = 0
+    text: str
+    signature: Signature | None = None
+    native: Native | None = None
+
+
+class Annotation(Model):
+    """Deltas only: all that a text or reasoning part gains besides text. It may come before any text.
+
+    Citations add up. A later signature or native replaces an earlier one.
+    """
+
+    kind: Literal["annotation"] = "annotation"
+    index: int = 0
+    on: Literal["text", "reasoning"]
+    citations: tuple[Citation, ...] = ()
+    signature: Signature | None = None
+    native: Native | None = None
+
+
+class ToolCallDelta(Model):
+    """Deltas only: more of a call's arguments. The first fragment may be empty."""
+
+    kind: Literal["tool_call_delta"] = "tool_call_delta"
+    index: int = 0
+    call_id: str
+    name: str
+    fragment: str
+    executor: Executor = "client"
+    tool_type: str = "function"
+
+
+class ToolCall(Model):
+    """A whole call. It is in the final, and also in a delta if it ended before a later part began."""
+
+    kind: Literal["tool_call"] = "tool_call"
+    index: int = 0
+    call_id: str
+    name: str
+    arguments: str
+    status: CallStatus = "complete"
+    executor: Executor = "client"
+    tool_type: str = "function"
+    provider_call_id: str | None = None
+    """The provider's own id, where it was taken already and `call_id` had to be minted."""
+    signature: Signature | None = None
+    native: Native | None = None
+
+    @property
+    def runnable(self) -> bool:
+        return self.status == "complete" and self.executor == "client"
+
+    @property
+    def parsed_arguments(self) -> dict[str, Any] | None:
+        """The arguments, or None if they are not a JSON object."""
+        return parse_object(self.arguments)
+
+
+class ProviderResult(Model):
+    """What a tool that the provider ran gave back. Its call may be in an earlier turn."""
+
+    kind: Literal["provider_result"] = "provider_result"
+    index: int = 0
+    call_id: str
+    output: Json = None
+    is_error: bool = False
+    signature: Signature | None = None
+    native: Native | None = None
+
+
+class File(Model):
+    """An image, sound or document: inline as base64 `data`, at a `url`, or a provider's `file_id`."""
+
+    kind: Literal["file"] = "file"
+    index: int = 0
+    media_type: str | None = None
+    name: str | None = None
+    data: str | None = None
+    url: str | None = None
+    file_id: str | None = None
+    signature: Signature | None = None
+    native: Native | None = None
+
+    @classmethod
+    def at(cls, url: str, *, media_type: str | None = None, name: str | None = None) -> "File":
+        """The file at a URL. A base64 `data:` URL gives an inline file."""
+        header, _, data = url.partition(",")
+        if header.startswith("data:") and header.endswith(";base64"):
+            return cls(media_type=header[5:].partition(";")[0] or media_type, name=name, data=data)
+        return cls(media_type=media_type, name=name, url=url)
+
+    @property
+    def location(self) -> str | None:
+        """The file's URL, which is a `data:` URL if the file is inline."""
+        if self.data is None:
+            return self.url
+        return f"data:{self.media_type or 'application/octet-stream'};base64,{self.data}"
+
+
+class Opaque(Model):
+    """A block that we do not model, kept whole for its `issuer`."""
+
+    kind: Literal["opaque"] = "opaque"
+    index: int = 0
+    issuer: str
+    block: JsonObject
+
+
+Part = Annotated[
+    Text | Reasoning | Annotation | ToolCallDelta | ToolCall | ProviderResult | File | Opaque,
+    Field(discriminator="kind"),
+]

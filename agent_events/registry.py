@@ -1,0 +1,63 @@
+"""The names of all formats. Each is imported when it is first used, so the core depends on none."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any
+
+
+class Registry:
+    """Our formats of one sort, and those that other packages add under the entry point `group`."""
+
+    def __init__(self, sort: str, group: str, built_in: dict[str, str]) -> None:
+        self._sort = sort
+        self._group = group
+        self._built_in = built_in
+        self._loaded: dict[str, Any] = {}
+
+    @cached_property
+    def _added(self) -> dict[str, str]:
+        from importlib.metadata import entry_points
+
+        return {point.name: point.value for point in entry_points(group=self._group)}
+
+    def __iter__(self) -> Iterator[str]:
+        """Ours come first, so entry points are looked up only when none of ours will do."""
+        yield from self._built_in
+        yield from (name for name in self._added if name not in self._built_in)
+
+    def load(self, name: str) -> Any:
+        if name not in self._loaded:
+            path = self._built_in.get(name) or self._added.get(name)
+            if path is None:
+                raise ValueError(f"Unknown {self._sort} {name!r}. Choose from: {', '.join(self)}.")
+            self._loaded[name] = resolve_name(path)
+        return self._loaded[name]
+
+
+# `auto` asks the sources in this order.
+SOURCES = Registry(
+    "source",
+    "agent_events.sources",
+    {
+        "events": "agent_events.decoders.events:EventsDecoder",
+        "openai-chat": "agent_events.decoders.openai_chat:ChatDecoder",
+        "text": "agent_events.decoders.text:TextDecoder",
+    },
+)
+
+TARGETS = Registry(
+    "target",
+    "agent_events.targets",
+    {
+        "ag-ui": "agent_events.translators.ag_ui:AgUiEncoder",
+        "a2a": "agent_events.translators.a2a:A2aEncoder",
+        "anthropic": "agent_events.translators.anthropic:AnthropicEncoder",
+        "openai-responses": "agent_events.translators.openai_responses:ResponsesEncoder",
+        "openai-chat": "agent_events.translators.openai_chat:ChatEncoder",
+        "events": "agent_events.translators.canonical:EventsEncoder",
+        "message": "agent_events.translators.canonical:MessageEncoder",
+    },
+)
+
+MARKUPS = ("inkling", "hermes", "qwen3-coder", "glm", "mistral", "llama3", "deepseek", "kimi", "harmony")

@@ -1,0 +1,348 @@
+"""A run: the agent's answer to one input."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from agent_events import failures, telemetry
+from agent_events.errors import StorageError
+from agent_events.events import (
+    Answer,
+    Event,
+    Failure,
+    InputMessage,
+    Interrupt,
+    LlmResponse,
+    Message,
+    RunEnd,
+    RunStart,
+    StatePatch,
+    StateSnapshot,
+    Step,
+    ToolResult,
+)
+from agent_events.ledger import Ledger
+from agent_events.limits import MIB
+from agent_events.opening import Input, open_run
+from agent_events.options import Options
+from agent_events.outlet import Outlet
+from agent_events.parts import ToolCall
+from agent_events.reader import Reader
+from agent_events.recording import Past
+from agent_events.request import Request
+from agent_events.state import patched
+from agent_events.streams import call_opener, read_async
+from agent_events.subscription import Subscription
+
+if TYPE_CHECKING:
+    from agent_events.bus import EventBus
+
+Agent = Callable[["Run"], Awaitable[object]]
+
+
+class Run:
+    """Made by `EventBus.run`. Work inside `async with run:`, or give an agent to `start`.
+
+    The run ends with the block. Its outcome follows from its last turn, its unanswered calls and its
+    interrupts, unless it was cancelled or raised.
+    """
+
+    def __init__(
+        self,
+        bus: "EventBus",
+        start: RunStart,
+        *,
+        given: Input,
+        whole_history: bool,
+        owner: str | None,
+        state: Any,
+        request: Request,
+    ) -> None:
+        self.session_id = start.session_id
+        self.run_id = start.run_id
+        self.author = start.author
+        self.owner = owner
+        self.history: list[Message] = []
+        """The session's messages so far, this run's included."""
+        self.state = state
+        self.answers: list[tuple[Interrupt, Answer]] = []
+        """The earlier interrupts that this run's input answers."""
+        self.end: RunEnd | None = None
+        self._bus = bus
+        self._start = start
+        self._given = given
+        self._whole_history = whole_history
+        self._request = request
+        self._outlet = Outlet(lambda event: bus._notify(self, event))
+        self._ledger = Ledger()
+        self._used_call_ids: set[str] = set()
+        self._untraced_calls: dict[str, tuple[ToolCall, float]] = {}
+        self._span: telemetry.RunSpan | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._stopping = False
+        self._ending = False
+        self._ended = asyncio.Event()
+
+    @property
+    def request(self) -> Request:
+        """The next request to a model: the history so far, with the client's tools and settings."""
+        return self._request.model_copy(update={"messages": (*self._request.messages, *self.history)})
+
+    def subscribe(self, *, max_bytes: int = 64 * MIB) -> Subscription:
+        """The run's events from now to its end. Subscribe before the run starts to get them all."""
+        subscription = Subscription(max_bytes, self._unsubscribe)
+        if self.end:
+            subscription.put(self.end)
+        else:
+            self._outlet.subscriptions = [*self._outlet.subscriptions, subscription]
+        return subscription
+
+    def _unsubscribe(self, subscription: Subscription) -> None:
+        self._outlet.subscriptions = [
+            other for other in self._outlet.subscriptions if other is not subscription
+        ]
+
+    async def turn(self, stream: Any, **options: Unpack[Options]) -> LlmResponse:
+        """Publishes a model's stream, given as to `wrap`, and returns its final, failed or not.
+
+        A framework's stream may hold several turns. The last final is returned.
+        """
+        span = self._live_span()
+        with span.current():
+            reader = Reader({"author": self.author, "tools": self._request.tools, **options})
+            reader.turns.share_call_ids(self._used_call_ids)
+            unsent: list[Event] = []
+            try:
+                async with aclosing(read_async(reader, call_opener(reader, stream), unsent.extend)) as events:
+                    async for event in events:
+                        if type(event) is LlmResponse and event.partial:
+                            self._outlet.send_delta(event)
+                        elif not isinstance(event, RunStart | RunEnd):
+                            await self.publish(event)
+            finally:
+                for event in unsent:
+                    await self._send(event)
+        if reader.turns.final is None:
+            raise ValueError("The stream held no turn.")
+        return reader.turns.final
+
+    async def call_tool(self, call: ToolCall, function: Callable[..., Any]) -> ToolResult:
+        """Runs `function` with the call's arguments as keywords, and publishes the result.
+
+        A sync function runs in a thread. If it raises, the model is told that the tool failed, and the
+        exception goes to the log.
+        """
+        if not call.runnable:
+            raise ValueError(
+                f"The call {call.call_id} must not run: it is {call.status}, for the {call.executor}."
+            )
+        self._untraced_calls.pop(call.call_id, None)
+        with self._live_span().current():
+            span = telemetry.ToolSpan(call)
+            try:
+                with span.current():
+                    result = ToolResult(call_id=call.call_id, output=await _invoke(function, call))
+            except BaseException as error:
+                span.end(error_type=type(error).__name__)
+                if not isinstance(error, Exception):
+                    raise
+                failures.logger.exception("The tool %r failed", call.name)
+                output = f"The tool failed with {type(error).__name__}."
+                result = ToolResult(call_id=call.call_id, output=output, is_error=True)
+            else:
+                span.end(result.output)
+        authors = (turn.author for turn in reversed(self.history) if call in getattr(turn, "parts", ()))
+        result = result.model_copy(update={"name": call.name, "author": next(authors, self.author)})
+        await self.publish(result)
+        return result
+
+    @asynccontextmanager
+    async def step(self, name: str, *, author: str | None = None) -> AsyncIterator[None]:
+        await self.publish(Step(name=name, author=author))
+        yield
+        await self.publish(Step(name=name, finished=True, author=author))
+
+    async def publish(self, event: Event) -> None:
+        """Publishes a tool's result, state, an interrupt, a custom event, or a turn's ready-made events.
+
+        Raises `StorageError` if the run can be stored no more.
+        """
+        self._live_span()
+        if isinstance(event, RunStart | RunEnd):
+            raise ValueError("A run publishes its own start and end.")
+        await self._send(event)
+        if self._outlet.storage_error:
+            raise self._outlet.storage_error
+
+    async def _send(self, event: Event) -> None:
+        if isinstance(event, LlmResponse) and event.partial:
+            self._outlet.send_delta(event)
+            return
+        self._apply(event)
+        self._ledger.add(event)
+        self._trace_tools(event)
+        await self._outlet.send(event)
+
+    def _apply(self, event: Event) -> None:
+        if isinstance(event, InputMessage | LlmResponse | ToolResult):
+            self.history.append(event)
+            self._used_call_ids.update(call.call_id for call in getattr(event, "calls", ()))
+        elif isinstance(event, StateSnapshot):
+            self.state = event.state
+        elif isinstance(event, StatePatch):
+            self.state = patched(self.state, event.patch)
+
+    def _trace_tools(self, event: Event) -> None:
+        """A tool that ran without `call_tool` gets a span from its turn's end to its result."""
+        if isinstance(event, LlmResponse):
+            self._untraced_calls.update(
+                (call.call_id, (call, time.monotonic())) for call in event.runnable_calls
+            )
+        elif isinstance(event, ToolResult) and event.call_id in self._untraced_calls:
+            call, asked = self._untraced_calls.pop(event.call_id)
+            with self._live_span().current():
+                span = telemetry.ToolSpan(call, time.monotonic() - asked)
+            span.end(event.output, "tool_error" if event.is_error else None)
+
+    def _live_span(self) -> telemetry.RunSpan:
+        if self._span is None or self._ending:
+            raise RuntimeError("The run has ended." if self._ending else "The run has not started.")
+        return self._span
+
+    def cancel(self) -> None:
+        """Stops the run's work. The run ends as cancelled, and its block is left with no exception."""
+        if not (self._stopping or self._ending):
+            self._stopping = True
+            if self._task:
+                self._task.cancel()
+
+    def _lose(self, error: StorageError) -> None:
+        self._outlet.storage_error = self._outlet.storage_error or error
+        self.cancel()
+
+    async def start(self, agent: Agent) -> Self:
+        """Starts `agent(run)` in a task of its own. A conflict or a storage error is raised here."""
+        await self._open()
+        self._bus._keep(asyncio.create_task(self._work(agent)))
+        return self
+
+    async def _work(self, agent: Agent) -> None:
+        error: BaseException | None = None
+        self._task = asyncio.current_task()
+        try:
+            if not self._stopping:
+                with self._live_span().current():
+                    await agent(self)
+        except (Exception, asyncio.CancelledError) as raised:
+            error = raised
+        await self._close(error)
+
+    async def wait(self) -> RunEnd:
+        await self._ended.wait()
+        assert self.end is not None
+        return self.end
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        self._task = asyncio.current_task()
+        if self._stopping and self._task:
+            self._task.cancel()
+        return self
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        only_ours = False
+        if self._stopping and self._task:
+            if error is None:
+                try:
+                    await asyncio.sleep(0)  # takes delivery of a cancellation that came after the last await
+                except asyncio.CancelledError as late:
+                    error = late
+            only_ours = self._task.uncancel() == 0 and isinstance(error, asyncio.CancelledError)
+        await self._close(error)
+        if self._outlet.storage_error and (error is None or only_ours):
+            raise self._outlet.storage_error
+        if isinstance(error, asyncio.CancelledError) and not only_ours:
+            raise error
+        return only_ours
+
+    async def _open(self) -> None:
+        if self._span or self._ending:
+            raise RuntimeError("A run can be started only once.")
+        outlet, store = self._outlet, self._bus.store
+        try:
+            self._bus._claim(self)
+            if store:
+                outlet.recording = await store.begin(
+                    self.session_id, self.run_id, owner=self.owner, on_cancel=self.cancel, on_lost=self._lose
+                )
+            first_events = self._first_events(outlet.recording.past if outlet.recording else Past())
+            if outlet.recording:
+                for event in first_events:
+                    outlet.recording.record(event)
+                await outlet.recording.commit()
+        except BaseException:
+            self._ending = True
+            refusal = Failure(code="not_started", message="The run could not start.")
+            self.end = RunEnd(outcome="failed", error=refusal)
+            for subscription in outlet.subscriptions:
+                subscription.put(self.end)
+            await asyncio.shield(self._release())
+            raise
+        self._span = telemetry.RunSpan(self.session_id, self.run_id, self.author)
+        self._bus._started(self)
+        for event in first_events:
+            outlet.announce(event)
+
+    def _first_events(self, past: Past) -> list[Event]:
+        opening = open_run(past, self._given, whole_history=self._whole_history, stored=bool(self._bus.store))
+        self.history = list(past.history[: opening.kept_messages])
+        self._used_call_ids.update(past.used_call_ids)
+        self.answers = opening.answers
+        inputs: list[Event] = [*opening.messages, *(answer for _, answer in opening.answers)]
+        if self.state is None:
+            self.state = past.state
+        elif self.state != past.state:
+            inputs.append(StateSnapshot(state=self.state))
+        for event in inputs:
+            self._apply(event)
+        start = self._start.model_copy(update={"inputs": len(inputs), "kept_messages": opening.kept_messages})
+        return [start, *inputs]
+
+    async def _close(self, error: BaseException | None) -> None:
+        self._ending = True
+        cancelled = self._stopping or (error is not None and not isinstance(error, Exception))
+        failure = failures.from_agent_exception(error) if isinstance(error, Exception) else None
+        await asyncio.shield(self._finish(self._ledger.end(failure, cancelled=cancelled)))
+
+    async def _finish(self, end: RunEnd) -> None:
+        announced = await self._outlet.send(end)
+        assert isinstance(announced, RunEnd)
+        assert self._span is not None
+        self.end = announced
+        if self._outlet.storage_error:
+            failures.logger.error(
+                "The run %s was not stored whole: %s", self.run_id, self._outlet.storage_error
+            )
+        self._span.end(announced)
+        await self._release()
+
+    async def _release(self) -> None:
+        self._bus._release(self)
+        try:
+            if self._outlet.recording:
+                await self._outlet.recording.release()
+        finally:
+            self._ended.set()
+
+
+async def _invoke(function: Callable[..., Any], call: ToolCall) -> Any:
+    """A tool that takes free text gets it as its one argument."""
+    keywords = call.parsed_arguments
+    positional = (call.arguments,) if keywords is None else ()
+    if inspect.iscoroutinefunction(function):
+        return await function(*positional, **keywords or {})
+    output = await asyncio.to_thread(function, *positional, **keywords or {})
+    return await output if inspect.isawaitable(output) else output

@@ -1,0 +1,242 @@
+"""Spans and metrics, through the OpenTelemetry API alone. Every convention's name lives here.
+
+A span is made current only around code that starts and ends in one task, never across a `yield`. That is
+why a consumer can leave early, or from another task, with no context to detach.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+from opentelemetry import context, metrics, trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, SpanKind, StatusCode
+
+from agent_events.events import Failure, LlmResponse, RunEnd
+from agent_events.jsontext import as_text
+from agent_events.parts import Reasoning, Text, ToolCall
+
+_SECONDS = [0.01 * 2**power for power in range(14)]
+_TOKENS = [4**power for power in range(14)]
+_SESSION_KEY = context.create_key("agent_events.session")
+
+_tracer = trace.get_tracer("agent_events")
+
+
+class _Instruments(NamedTuple):
+    duration: metrics.Histogram
+    tokens: metrics.Histogram
+    first_chunk: metrics.Histogram
+    first_text: metrics.Histogram
+    chunk_gap: metrics.Histogram
+    withheld_calls: metrics.Counter
+
+
+@cache
+def _instruments() -> _Instruments:
+    meter = metrics.get_meter("agent_events")
+
+    def seconds(name: str, description: str) -> metrics.Histogram:
+        return meter.create_histogram(name, "s", description, explicit_bucket_boundaries_advisory=_SECONDS)
+
+    return _Instruments(
+        seconds("gen_ai.client.operation.duration", "Duration of a model's turn"),
+        meter.create_histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            "Tokens of a turn",
+            explicit_bucket_boundaries_advisory=_TOKENS,
+        ),
+        seconds(
+            "gen_ai.client.operation.time_to_first_chunk", "From the request to the first chunk of any kind"
+        ),
+        seconds("agent_events.time_to_first_text", "From the request to the first text that a user can read"),
+        seconds("gen_ai.client.operation.time_per_output_chunk", "From one chunk to the next"),
+        meter.create_counter(
+            "agent_events.withheld_calls", "{call}", "Calls left out because they cannot run"
+        ),
+    )
+
+
+def current_context() -> Context:
+    return context.get_current()
+
+
+def _captures_content() -> bool:
+    mode = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
+    return mode.upper() in ("SPAN_ONLY", "SPAN_AND_EVENT")
+
+
+def _known(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _span_name(operation: str, subject: str | None) -> str:
+    return f"{operation} {subject}" if subject else operation
+
+
+def _mark_failed(span: Span, failure: Failure | None) -> None:
+    if failure:
+        span.set_attribute("error.type", failure.code)
+        span.set_status(StatusCode.ERROR, failure.message)
+
+
+def _dimensions(provider: str | None, asked_model: str | None, model: str | None) -> dict[str, Any]:
+    return _known(
+        {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": provider or "unknown",
+            "gen_ai.request.model": asked_model or model,
+            "gen_ai.response.model": model,
+        }
+    )
+
+
+class TurnSpan:
+    """The span of one turn. Its end records the turn's metrics, once."""
+
+    def __init__(self, parent: Context, model: str | None, seconds_ago: float) -> None:
+        self._model = model
+        session = context.get_value(_SESSION_KEY, parent)
+        self._span = _tracer.start_span(
+            _span_name("chat", model),
+            parent,
+            SpanKind.CLIENT,
+            _known({"gen_ai.operation.name": "chat", "gen_ai.conversation.id": session}),
+            start_time=time.time_ns() - int(seconds_ago * 1e9),
+        )
+
+    def current(self) -> AbstractContextManager[Span]:
+        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
+
+    def abandon(self) -> None:
+        """Ends a span that no turn came to own, as when stored events are replayed."""
+        self._span.end()
+
+    def end(self, final: LlmResponse) -> None:
+        dimensions = _dimensions(final.provider, self._model, final.model)
+        _record_metrics(final, dimensions)
+        if self._span.is_recording():
+            self._span.update_name(_span_name("chat", self._model or final.model))
+            self._span.set_attributes(dimensions | _turn_attributes(final))
+            _mark_failed(self._span, final.error)
+        self._span.end()
+
+
+def _record_metrics(final: LlmResponse, dimensions: dict[str, Any]) -> None:
+    instruments = _instruments()
+    if timing := final.timing:
+        failure = {"error.type": final.error.code} if final.error else {}
+        instruments.duration.record(timing.duration, dimensions | failure)
+        if timing.time_to_first_chunk is not None:
+            instruments.first_chunk.record(timing.time_to_first_chunk, dimensions)
+        if timing.time_to_first_text is not None:
+            instruments.first_text.record(timing.time_to_first_text, dimensions)
+    if usage := final.usage:
+        instruments.tokens.record(usage.input_tokens, dimensions | {"gen_ai.token.type": "input"})
+        instruments.tokens.record(usage.output_tokens, dimensions | {"gen_ai.token.type": "output"})
+
+
+def _turn_attributes(final: LlmResponse) -> dict[str, Any]:
+    usage, timing = final.usage, final.timing
+    reason = "tool_call" if final.finish_reason == "tool_calls" else final.finish_reason
+    attributes = {
+        "gen_ai.response.id": final.response_id,
+        "gen_ai.response.finish_reasons": [reason],
+        "gen_ai.agent.name": final.author,
+        "gen_ai.response.time_to_first_chunk": timing and timing.time_to_first_chunk,
+        "gen_ai.usage.input_tokens": usage and usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage and usage.output_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage and usage.reasoning_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage and usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write_tokens,
+        "agent_events.message_id": final.message_id,
+        "agent_events.time_to_first_text": timing and timing.time_to_first_text,
+    }
+    if _captures_content():
+        message = {"role": "assistant", "parts": list(_content(final)), "finish_reason": reason}
+        attributes["gen_ai.output.messages"] = as_text([message])
+    return _known(attributes)
+
+
+def _content(final: LlmResponse) -> Iterator[dict[str, str]]:
+    for part in final.parts:
+        if isinstance(part, Text | Reasoning):
+            yield {"type": part.kind, "content": part.text}
+        elif isinstance(part, ToolCall):
+            yield {"type": "tool_call", "id": part.call_id, "name": part.name, "arguments": part.arguments}
+
+
+def times_chunks() -> bool:
+    """A sample costs more than the rest of a chunk's path, so this metric is opt-in."""
+    return os.environ.get("AGENT_EVENTS_CHUNK_METRIC", "").lower() in ("1", "true")
+
+
+def record_chunk_gap(seconds: float, provider: str | None, model: str | None) -> None:
+    _instruments().chunk_gap.record(seconds, _dimensions(provider, None, model))
+
+
+def count_withheld_call(target: str, status: str) -> None:
+    _instruments().withheld_calls.add(1, {"agent_events.target": target, "agent_events.call.status": status})
+
+
+class RunSpan:
+    """The span of one run, and the parent of its turns and tools."""
+
+    def __init__(self, session_id: str, run_id: str, author: str | None) -> None:
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": author,
+            "gen_ai.conversation.id": session_id,
+            "agent_events.run_id": run_id,
+        }
+        self._span = _tracer.start_span(_span_name("invoke_agent", author), attributes=_known(attributes))
+        self._context = context.set_value(_SESSION_KEY, session_id, trace.set_span_in_context(self._span))
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes this span current, unless we are already beneath it, as inside one of its tools."""
+        if context.get_value(_SESSION_KEY) is context.get_value(_SESSION_KEY, self._context):
+            yield
+            return
+        token = context.attach(self._context)
+        try:
+            yield
+        finally:
+            context.detach(token)
+
+    def end(self, end: RunEnd) -> None:
+        self._span.set_attribute("agent_events.outcome", end.outcome)
+        _mark_failed(self._span, end.error)
+        self._span.end()
+
+
+class ToolSpan:
+    """The span of one tool's work. `seconds_ago` is for work that was done before we heard of it."""
+
+    def __init__(self, call: ToolCall, seconds_ago: float = 0) -> None:
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call.call_id,
+            "gen_ai.tool.type": call.tool_type,
+            "gen_ai.tool.call.arguments": call.arguments if _captures_content() else None,
+        }
+        self._span = _tracer.start_span(
+            _span_name("execute_tool", call.name),
+            attributes=_known(attributes),
+            start_time=time.time_ns() - int(seconds_ago * 1e9),
+        )
+
+    def current(self) -> AbstractContextManager[Span]:
+        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
+
+    def end(self, output: Any = None, error_type: str | None = None) -> None:
+        if error_type:
+            _mark_failed(self._span, Failure(code=error_type, message="The tool failed."))
+        elif _captures_content():
+            self._span.set_attribute("gen_ai.tool.call.result", as_text(output))
+        self._span.end()

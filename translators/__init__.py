@@ -1,0 +1,1 @@
+"""One translator for each output protocol. None does I/O: `feed(event)` and `close()` return lists."""

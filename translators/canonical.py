@@ -1,0 +1,22 @@
+"""Our own two outputs: every event as JSON Lines, and each final as JSON."""
+
+from agent_events.eventlines import write_event
+from agent_events.events import Event, LlmResponse
+from agent_events.jsontext import dump
+
+
+class EventsEncoder:
+    def feed(self, event: Event) -> list[bytes]:
+        return [write_event(event)]
+
+    def close(self) -> list[bytes]:
+        return []
+
+
+class MessageEncoder:
+    def feed(self, event: Event) -> list[bytes]:
+        is_final = isinstance(event, LlmResponse) and not event.partial
+        return [dump(event) + b"\n"] if is_final else []
+
+    def close(self) -> list[bytes]:
+        return []
