@@ -1,0 +1,25 @@
+"""AG-UI as SSE bytes."""
+
+from typing import Any
+
+from ag_ui import core as ag
+from pydantic_core import to_json
+
+from agent_events.translators.ag_ui.translator import AgUiTranslator
+from agent_events.translators.ag_ui.turn import Appender
+
+
+def frame(event: ag.BaseEvent) -> bytes:
+    return b"data: %b\n\n" % event.__pydantic_serializer__.to_json(event, by_alias=True)
+
+
+class AgUiEncoder(AgUiTranslator):
+    """Gives the same bytes as the official encoder, without building a model for each token."""
+
+    def _appender(self, kind: type[ag.BaseEvent], id_field: str, entity_id: str) -> Appender:
+        before, _, after = frame(super()._appender(kind, id_field, entity_id)("")).rpartition(b'""')
+        template = before.replace(b"%", b"%%") + b"%b" + after
+        return lambda piece: template % to_json(piece)
+
+    def _written(self, events: list[Any]) -> list[Any]:
+        return [event if type(event) is bytes else frame(event) for event in events]

@@ -1,0 +1,201 @@
+"""One turn as one AG-UI message."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ag_ui import core as ag
+
+from agent_events.events import LlmResponse
+from agent_events.jsontext import as_text
+from agent_events.parts import (
+    Annotation,
+    File,
+    Part,
+    ProviderResult,
+    Reasoning,
+    Signature,
+    Text,
+    ToolCall,
+    ToolCallDelta,
+)
+from agent_events.translators.ag_ui.content import file_fields, message_metadata
+
+Appender = Callable[[str], Any]
+"""Makes the event that appends a piece to one message or call."""
+MakeAppender = Callable[[type[ag.BaseEvent], str, str], Appender]
+
+_WHY_NOT_RUN = {
+    "incomplete": "Not run: the model's turn ended before this call was complete.",
+    "invalid": "Not run: the call has no name, or its arguments are not a JSON object.",
+}
+
+
+@dataclass(slots=True)
+class RunCalls:
+    """What a run remembers of calls from one turn to the next."""
+
+    awaiting_provider: dict[str, tuple[ToolCall, str]] = field(default_factory=dict)
+    """Each with the id of its message."""
+    refused: set[str] = field(default_factory=set)
+
+
+class TurnMessage:
+    """The text message opens at the first text or call, and stays open until the turn ends.
+
+    Reasoning is a message of its own, and messages show in the order they open, so leading reasoning must
+    not open this one.
+    """
+
+    def __init__(self, first: LlmResponse, calls: RunCalls, make_appender: MakeAppender) -> None:
+        self.appenders: dict[int, Appender] = {}
+        """By index, for the parts that are open."""
+        self._id = first.message_id
+        self._author = first.author
+        self._run_calls = calls
+        self._make_appender = make_appender
+        self._is_open = False
+        self._reasoning_ids: list[str] = []
+        self._client_call_ids: dict[str, None] = {}
+
+    def add(self, part: Part) -> list[Any]:
+        """Takes any part but a further piece of an open one."""
+        match part:
+            case Text():
+                return [
+                    *self._open(),
+                    self._first_piece(part.index, ag.TextMessageContentEvent, self._id, part.text),
+                ]
+            case Reasoning():
+                return self._open_reasoning(part.index, part.text)
+            case Annotation(on="reasoning", signature=Signature() as signature):
+                opening = [] if part.index in self.appenders else self._open_reasoning(part.index, "")
+                return [*opening, _encrypted("message", self._reasoning_id(part.index), signature)]
+            case ToolCallDelta(executor="client"):
+                return self._open_call(part)
+            case ToolCall(executor="provider"):
+                # Clients would run a call that has no result, so it shows as activity until it has one.
+                self._run_calls.awaiting_provider[part.call_id] = part, self._id
+                return [*self._open(), _call_activity(part, self._id, "running")]
+            case ProviderResult():
+                return self._provider_result(part)
+            case File():
+                return [*self._open(), _activity(f"{self._id}-file-{part.index}", "file", file_fields(part))]
+        return []
+
+    def end(self, final: LlmResponse | None) -> list[Any]:
+        """With no final, the run ended inside this turn."""
+        events: list[Any] = []
+        parts = final.parts if final else ()
+        signatures = {
+            self._reasoning_id(part.index): part.signature for part in parts if isinstance(part, Reasoning)
+        }
+        for reasoning_id in self._reasoning_ids:
+            metadata = _signature_metadata(signatures.get(reasoning_id))
+            events.append(ag.ReasoningMessageEndEvent(message_id=reasoning_id, metadata=metadata))
+            events.append(ag.ReasoningEndEvent(message_id=reasoning_id))
+        calls = {part.call_id: part for part in parts if isinstance(part, ToolCall)}
+        refusals = []
+        for call_id in self._client_call_ids:
+            call = calls.get(call_id)
+            events += _end_call(call_id, call)
+            if call is None or not call.runnable:
+                self._run_calls.refused.add(call_id)
+                why = _WHY_NOT_RUN[call.status if call else "incomplete"]
+                refusals.append(_result(self._id, call_id, as_text({"error": why}), is_error=True))
+        # A turn with no content still owes the client its finish reason, unless an error follows.
+        if final and final.finish_reason not in ("error", "cancelled"):
+            events += self._open()
+        if self._is_open:
+            metadata = message_metadata(final) if final else None
+            events.append(ag.TextMessageEndEvent(message_id=self._id, metadata=metadata))
+        return events + refusals
+
+    def _open(self) -> list[Any]:
+        if self._is_open:
+            return []
+        self._is_open = True
+        return [ag.TextMessageStartEvent(message_id=self._id, role="assistant", name=self._author)]
+
+    def _first_piece(self, index: int, kind: type[ag.BaseEvent], entity_id: str, piece: str) -> Any:
+        id_field = "tool_call_id" if kind is ag.ToolCallArgsEvent else "message_id"
+        append = self.appenders[index] = self._make_appender(kind, id_field, entity_id)
+        return append(piece)
+
+    def _reasoning_id(self, index: int) -> str:
+        return f"{self._id}-reasoning-{index}"
+
+    def _open_reasoning(self, index: int, text: str) -> list[Any]:
+        reasoning_id = self._reasoning_id(index)
+        self._reasoning_ids.append(reasoning_id)
+        content = self._first_piece(index, ag.ReasoningMessageContentEvent, reasoning_id, text)
+        return [
+            ag.ReasoningStartEvent(message_id=reasoning_id),
+            ag.ReasoningMessageStartEvent(message_id=reasoning_id, role="reasoning"),
+            *([content] if text else []),
+        ]
+
+    def _open_call(self, delta: ToolCallDelta) -> list[Any]:
+        self._client_call_ids[delta.call_id] = None
+        arguments = self._first_piece(delta.index, ag.ToolCallArgsEvent, delta.call_id, delta.fragment)
+        return [*self._open(), _start_call(delta, self._id), *([arguments] if delta.fragment else [])]
+
+    def _provider_result(self, result: ProviderResult) -> list[Any]:
+        if result.call_id not in self._run_calls.awaiting_provider:  # the call was in an earlier run
+            content = result.model_dump(include={"call_id", "output", "is_error"})
+            return [*self._open(), _activity(f"{self._id}-output-{result.index}", "tool_result", content)]
+        call, parent_id = self._run_calls.awaiting_provider.pop(result.call_id)
+        return [
+            *self._open(),
+            _call_activity(call, parent_id, "failed" if result.is_error else "done"),
+            _start_call(call, parent_id),
+            ag.ToolCallArgsEvent(tool_call_id=call.call_id, delta=call.arguments or "{}"),
+            *_end_call(call.call_id, call),
+            _result(self._id, call.call_id, as_text(result.output), is_error=result.is_error),
+        ]
+
+
+def _start_call(call: ToolCall | ToolCallDelta, parent_id: str) -> ag.BaseEvent:
+    return ag.ToolCallStartEvent(
+        tool_call_id=call.call_id, tool_call_name=call.name, parent_message_id=parent_id
+    )
+
+
+def _end_call(call_id: str, call: ToolCall | None) -> list[ag.BaseEvent]:
+    if call is None:
+        return [ag.ToolCallEndEvent(tool_call_id=call_id, metadata={"status": "incomplete"})]
+    metadata = call.model_dump(include={"status", "executor", "tool_type"}, exclude_defaults=True)
+    metadata |= _signature_metadata(call.signature) or {}
+    end = ag.ToolCallEndEvent(tool_call_id=call_id, metadata=metadata or None)
+    return [_encrypted("tool-call", call_id, call.signature), end] if call.signature else [end]
+
+
+def _result(message_id: str, call_id: str, content: str, *, is_error: bool) -> ag.BaseEvent:
+    return ag.ToolCallResultEvent(
+        message_id=f"{message_id}-result-{call_id}",
+        tool_call_id=call_id,
+        content=content,
+        role="tool",
+        metadata={"is_error": True} if is_error else None,
+    )
+
+
+def _encrypted(subtype: Any, entity_id: str, signature: Signature) -> ag.BaseEvent:
+    return ag.ReasoningEncryptedValueEvent(
+        subtype=subtype, entity_id=entity_id, encrypted_value=signature.value
+    )
+
+
+def _signature_metadata(signature: Signature | None) -> dict[str, Any] | None:
+    """The client sends this back beside the value, which may then return to its issuer."""
+    return {"signature": signature.model_dump(exclude={"value"})} if signature else None
+
+
+def _call_activity(call: ToolCall, message_id: str, status: str) -> ag.BaseEvent:
+    content = call.model_dump(include={"call_id", "name", "arguments"})
+    content["status"] = status if call.status == "complete" else call.status
+    return _activity(f"{message_id}-call-{call.index}", "tool_call", content)
+
+
+def _activity(activity_id: str, activity_type: str, content: dict[str, Any]) -> ag.BaseEvent:
+    return ag.ActivitySnapshotEvent(message_id=activity_id, activity_type=activity_type, content=content)
