@@ -1,10 +1,10 @@
 """A request for a model's turn, in canonical form."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
-from agent_events.events import Message
-from agent_events.model import JsonObject, Model
+from agent_events.events import Answer, Message
+from agent_events.model import Json, JsonObject, Model
 from agent_events.parts import Native
 
 
@@ -18,6 +18,7 @@ class Tool(Model):
     eager: bool = False
     """Whether the client wants the arguments as they are written, at the risk of a cut call."""
     tool_type: str = "function"
+    """`custom` takes free text. Any other word is a provider's built-in tool, declared whole in `native`."""
     native: Native | None = None
 
     @classmethod
@@ -36,8 +37,64 @@ class Tool(Model):
         )
 
 
+class ToolChoice(Model):
+    """Whether the model may, must or must not call a tool. `names` narrows the choice to those tools."""
+
+    mode: Literal["auto", "required", "none"] = "auto"
+    names: tuple[str, ...] = ()
+
+
+class OutputFormat(Model):
+    """The answer must be JSON: any object, or one that fits `json_schema`."""
+
+    json_schema: JsonObject | None = None
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+
+
+class Context(Model):
+    """Something that the client's application wants the model to know."""
+
+    description: str
+    value: str
+
+
 class Request(Model):
-    """The history, with any system prompt as its first messages, and the tools on offer."""
+    """The history, with any system prompt as its first messages, the tools on offer and the settings.
+
+    A setting that is None is left to the provider.
+    """
 
     messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
+    model: str | None = None
+    stream: bool = False
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    stop: tuple[str, ...] = ()
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    output_format: OutputFormat | None = None
+    reasoning_effort: str | None = None
+    reasoning_budget: int | None = None
+    """How many tokens the model may spend on reasoning."""
+
+    include_usage: bool = False
+    """Whether a Chat stream is to end with its usage. The other protocols always report it."""
+    token_ids: bool = False
+    previous_response_id: str | None = None
+    """The response whose history comes before `messages`. Clear it once that history is filled in."""
+    native: Native | None = None
+    """The protocol that the request was read from, with those of its fields that we do not model."""
+
+    context: tuple[Context, ...] = ()
+    # These two are for the agent, and never go to a model.
+    answers: tuple[Answer, ...] = ()
+    state: Json = None
