@@ -53,7 +53,7 @@ class RunTranslator(Generic[Output]):
         if not self._in_run:
             if self._has_ended and isinstance(event, RunEnd):
                 return []
-            return self._start_unframed() + self.feed(event)
+            return self._start_unframed(event) + self.feed(event)
         if isinstance(event, RunEnd):
             return self._end(event)
         if self._inputs_left:
@@ -78,7 +78,7 @@ class RunTranslator(Generic[Output]):
             return [] if self._has_ended else self.feed(RunEnd(outcome="failed", error=TRUNCATED))
         return self._end(self._ledger.end(None if self._is_lone else TRUNCATED))
 
-    def _start_unframed(self) -> list[Output]:
+    def _start_unframed(self, first: Event) -> list[Output]:
         session_id, run_id = self._lone_ids
         output = self._start(RunStart(session_id=session_id or new_id(), run_id=run_id or new_id()))
         self._is_lone = True

@@ -6,7 +6,7 @@ from ag_ui import core as ag
 
 from agent_events.events import InputMessage, LlmResponse, ToolResult
 from agent_events.jsontext import as_text
-from agent_events.parts import File, Text
+from agent_events.parts import File, Reasoning, Text
 from agent_events.translators.metadata import citation_fields, turn_metadata, without_nulls
 
 
@@ -30,7 +30,37 @@ def result_content(result: ToolResult, *, with_files: bool) -> str | list[Any]:
     return [*([ag.TextPart(text=text)] if text else []), *map(_media_part, result.files)]
 
 
-def input_content(message: InputMessage) -> str | list[Any]:
+def input_message(event: InputMessage | ToolResult, *, with_files: bool) -> list[Any]:
+    """A run's input as the client held it. A turn that it sent back has its reasoning in front."""
+    if isinstance(event, ToolResult):
+        content = result_content(event, with_files=with_files)
+        error = as_text(event.output) if event.is_error else None
+        return [ag.ToolMessage(id=event.message_id, tool_call_id=event.call_id, content=content, error=error)]
+    named: dict[str, Any] = {"id": event.message_id, "name": event.author}
+    if event.role == "user":
+        return [ag.UserMessage(**named, content=_user_content(event))]
+    if event.role != "assistant":
+        return [
+            (ag.SystemMessage if event.role == "system" else ag.DeveloperMessage)(**named, content=event.text)
+        ]
+    thoughts = [
+        ag.ReasoningMessage(id=reasoning_id(event.message_id, part.index), content=part.text)
+        for part in event.parts
+        if isinstance(part, Reasoning)
+    ]
+    calls = [
+        ag.ToolCall(id=call.call_id, function=ag.FunctionCall(name=call.name, arguments=call.arguments))
+        for call in event.calls
+        if call.executor == "client"
+    ]
+    return [*thoughts, ag.AssistantMessage(**named, content=event.text, tool_calls=calls or None)]
+
+
+def reasoning_id(message_id: str, index: int) -> str:
+    return f"{message_id}-reasoning-{index}"
+
+
+def _user_content(message: InputMessage) -> str | list[Any]:
     if not any(isinstance(part, File) for part in message.parts):
         return message.text
     parts = (part for part in message.parts if isinstance(part, Text | File))

@@ -7,6 +7,7 @@ from ag_ui import core as ag
 from agent_events.events import (
     Custom,
     Event,
+    InputMessage,
     Interrupt,
     LlmResponse,
     RunEnd,
@@ -18,7 +19,7 @@ from agent_events.events import (
 )
 from agent_events.failures import TRUNCATED
 from agent_events.parts import Reasoning, Text, ToolCallDelta
-from agent_events.translators.ag_ui.content import UsageTotals, result_content
+from agent_events.translators.ag_ui.content import UsageTotals, input_message, result_content
 from agent_events.translators.ag_ui.turn import Appender, RunCalls, TurnMessage
 from agent_events.translators.base import RunTranslator
 from agent_events.translators.metadata import without_nulls
@@ -30,18 +31,22 @@ class AgUiTranslator(RunTranslator[Any]):
     """Gives the `ag_ui.core` event objects.
 
     Pass the request's `protocolVersion` as `protocol_version`. Clients before 1.0 send none, and for None
-    we leave out what they would reject.
+    we leave out what they would reject. With `inputs`, as for a replay, `RUN_STARTED` carries the run's input
+    messages, which the client adds to its own.
     """
 
     def __init__(
         self,
         *,
         protocol_version: str | None = PROTOCOL_VERSION,
+        inputs: bool = False,
         session_id: str | None = None,
         run_id: str | None = None,
     ) -> None:
         super().__init__(session_id=session_id, run_id=run_id)
-        self._is_current = protocol_version is not None and not protocol_version.startswith("0.")
+        self.is_current = protocol_version is not None and not protocol_version.startswith("0.")
+        self._shows_inputs = inputs
+        self._inputs: list[Any] = []
         self._ids: dict[str, Any] = {}
         self._turns: dict[str, TurnMessage] = {}
         self._calls = RunCalls()
@@ -78,14 +83,40 @@ class AgUiTranslator(RunTranslator[Any]):
     def _event(self, event: Event) -> list[Any]:
         return self._written(self._events_for(event))
 
+    def _input(self, event: Event) -> list[Any]:
+        if not self._shows_inputs:
+            return []
+        if isinstance(event, InputMessage | ToolResult):
+            self._inputs += input_message(event, with_files=self.is_current)
+        output = [] if self._inputs_left else [self._started()]
+        if isinstance(event, StateSnapshot) and output:  # a run gives its state last
+            output += self._events_for(event)
+        return self._written(output)
+
+    def _started(self) -> ag.BaseEvent:
+        given = None
+        if self._inputs:
+            given = ag.RunAgentInput(**self._ids, messages=self._inputs, tools=[], context=[])
+        version = PROTOCOL_VERSION if self.is_current else None
+        return ag.RunStartedEvent(**self._ids, protocol_version=version, input=given)
+
     def _events_for(self, event: Event) -> list[Any]:
         author = without_nulls({"author": getattr(event, "author", None)}) or None
         match event:
             case RunStart():
                 self._ids = {"thread_id": event.session_id, "run_id": event.run_id}
-                self._usage = UsageTotals()
-                version = PROTOCOL_VERSION if self._is_current else None
-                return [ag.RunStartedEvent(**self._ids, protocol_version=version)]
+                self._usage, self._inputs = UsageTotals(), []
+                return [] if self._shows_inputs and event.inputs else [self._started()]
+            case InputMessage(role="user" | "system" | "developer" as role):
+                return [
+                    ag.TextMessageStartEvent(message_id=event.message_id, role=role, name=event.author),
+                    *(
+                        [ag.TextMessageContentEvent(message_id=event.message_id, delta=event.text)]
+                        if event.text
+                        else []
+                    ),
+                    ag.TextMessageEndEvent(message_id=event.message_id),
+                ]
             case LlmResponse():
                 self._usage.add(event)
                 ending = self._turn(event).end(event)
@@ -109,7 +140,7 @@ class AgUiTranslator(RunTranslator[Any]):
         return ag.ToolCallResultEvent(
             message_id=result.message_id,
             tool_call_id=result.call_id,
-            content=result_content(result, with_files=self._is_current),
+            content=result_content(result, with_files=self.is_current),
             role="tool",
             metadata=without_nulls({"author": result.author, "is_error": result.is_error or None}) or None,
         )
@@ -141,7 +172,7 @@ class AgUiTranslator(RunTranslator[Any]):
     def _outcome(self, end: RunEnd) -> Any:
         if end.outcome == "input_required" and self._ledger.interrupts:
             return ag.RunFinishedInterruptOutcome(interrupts=list(map(_interrupt, self._ledger.interrupts)))
-        if not self._is_current:
+        if not self.is_current:
             return None
         if end.outcome == "cancelled":
             return ag.RunFinishedCancelledOutcome()

@@ -19,7 +19,7 @@ from agent_events.parts import (
     ToolCall,
     ToolCallDelta,
 )
-from agent_events.translators.ag_ui.content import file_fields, message_metadata
+from agent_events.translators.ag_ui.content import file_fields, message_metadata, reasoning_id
 
 Appender = Callable[[str], Any]
 """Makes the event that appends a piece to one message or call."""
@@ -70,7 +70,7 @@ class TurnMessage:
                 return self._open_reasoning(part.index, part.text)
             case Annotation(on="reasoning", signature=Signature() as signature):
                 opening = [] if part.index in self.appenders else self._open_reasoning(part.index, "")
-                return [*opening, _encrypted("message", self._reasoning_id(part.index), signature)]
+                return [*opening, _encrypted("message", reasoning_id(self._id, part.index), signature)]
             case ToolCallDelta(executor="client"):
                 return self._open_call(part)
             case ToolCall(executor="provider"):
@@ -88,12 +88,14 @@ class TurnMessage:
         events: list[Any] = []
         parts = final.parts if final else ()
         signatures = {
-            self._reasoning_id(part.index): part.signature for part in parts if isinstance(part, Reasoning)
+            reasoning_id(self._id, part.index): part.signature
+            for part in parts
+            if isinstance(part, Reasoning)
         }
-        for reasoning_id in self._reasoning_ids:
-            metadata = _signature_metadata(signatures.get(reasoning_id))
-            events.append(ag.ReasoningMessageEndEvent(message_id=reasoning_id, metadata=metadata))
-            events.append(ag.ReasoningEndEvent(message_id=reasoning_id))
+        for thought_id in self._reasoning_ids:
+            metadata = _signature_metadata(signatures.get(thought_id))
+            events.append(ag.ReasoningMessageEndEvent(message_id=thought_id, metadata=metadata))
+            events.append(ag.ReasoningEndEvent(message_id=thought_id))
         calls = {part.call_id: part for part in parts if isinstance(part, ToolCall)}
         refusals = []
         for call_id in self._client_call_ids:
@@ -122,16 +124,13 @@ class TurnMessage:
         append = self.appenders[index] = self._make_appender(kind, id_field, entity_id)
         return append(piece)
 
-    def _reasoning_id(self, index: int) -> str:
-        return f"{self._id}-reasoning-{index}"
-
     def _open_reasoning(self, index: int, text: str) -> list[Any]:
-        reasoning_id = self._reasoning_id(index)
-        self._reasoning_ids.append(reasoning_id)
-        content = self._first_piece(index, ag.ReasoningMessageContentEvent, reasoning_id, text)
+        thought_id = reasoning_id(self._id, index)
+        self._reasoning_ids.append(thought_id)
+        content = self._first_piece(index, ag.ReasoningMessageContentEvent, thought_id, text)
         return [
-            ag.ReasoningStartEvent(message_id=reasoning_id),
-            ag.ReasoningMessageStartEvent(message_id=reasoning_id, role="reasoning"),
+            ag.ReasoningStartEvent(message_id=thought_id),
+            ag.ReasoningMessageStartEvent(message_id=thought_id, role="reasoning"),
             *([content] if text else []),
         ]
 
