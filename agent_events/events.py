@@ -7,7 +7,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from agent_events.ids import new_id
 from agent_events.model import Json, JsonObject, Model
-from agent_events.parts import File, Part, Reasoning, Text, ToolCall
+from agent_events.parts import File, Native, Part, Reasoning, Text, ToolCall
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "paused", "cancelled", "error"]
 Outcome = Literal["completed", "input_required", "cancelled", "failed"]
@@ -119,6 +119,7 @@ class ToolResult(Model):
     files: tuple[File, ...] = ()
     is_error: bool = False
     author: str | None = None
+    native: Native | None = None
 
     @property
     def role(self) -> Literal["tool"]:
