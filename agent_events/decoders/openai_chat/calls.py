@@ -17,6 +17,8 @@ class CallRouter:
         self._by_index_and_id: dict[tuple[object, str], OpenCall] = {}
         # A header with no arguments, after a finished call: the next call's, or only a repeat.
         self._headers: dict[OpenCall, tuple[str, str]] = {}
+        self._ids_change = False
+        """Whether this server was seen to change a call's id, so that a new one proves nothing."""
 
     def feed(self, entries: list[dict[str, Any]], *, whole: bool = False) -> None:
         """In a `whole` message each entry is a call of its own."""
@@ -47,7 +49,11 @@ class CallRouter:
         call = call or self._by_index.get(index)
         if call is None:
             return None if name else self._astray(call_id, fragment)
-        return None if self._begins_another(call, call_id, name, fragment, position) else call
+        new_id = bool(call_id and call.provider_id) and call_id not in self._by_id
+        if self._begins_another(call, new_id, call_id, name, fragment, position):
+            return None
+        self._ids_change |= new_id and bool(fragment)
+        return call
 
     def _astray(self, call_id: str, fragment: str) -> OpenCall | None:
         """A nameless entry under a new index: some servers count fragments, not calls."""
@@ -57,10 +63,11 @@ class CallRouter:
         is_waiting = not arguments.started or arguments.only_placeholder or not arguments.closed
         return self._latest if is_waiting else None
 
-    def _begins_another(self, call: OpenCall, call_id: str, name: str, fragment: str, position: int) -> bool:
+    def _begins_another(
+        self, call: OpenCall, new_id: bool, call_id: str, name: str, fragment: str, position: int
+    ) -> bool:
         arguments = _arguments(call)
         opens = fragment.lstrip()[:1] == "{"
-        new_id = bool(call_id and call.provider_id) and call_id not in self._by_id
         if not name:
             return opens and (new_id or call in self._headers) and arguments.closed
         if not call.name:
@@ -68,6 +75,8 @@ class CallRouter:
         if name != call.name:
             return new_id or arguments.started or call.announced
         if new_id:
+            if self._ids_change:
+                return opens and arguments.closed
             if not arguments.started:
                 return not fragment or parse_object(fragment) is not None
             if arguments.closed:
