@@ -170,8 +170,10 @@ class Reader:
     def _end_marker(self) -> None:
         if self._unplaced and not self._decoder:
             raise unknown_format(excerpt(repr(self._unplaced[0])))
-        for turn in self.turns.open or ([] if self._decoder else [self.turns.begin()]):
-            turn.end_marker()
+        # Gateways add `[DONE]` to formats that have an ending of their own, even when they were cut.
+        if not getattr(self._decoder, "ignores_done", False):
+            for turn in self.turns.open or ([] if self._decoder else [self.turns.begin()]):
+                turn.end_marker()
         self._stopped = True
 
     def _place(self, frame: Any) -> None:

@@ -1,0 +1,232 @@
+"""Anthropic Messages. A whole message is read as its blocks, each started and stopped."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from agent_events import failures
+from agent_events.decoders.endings import failed_ending
+from agent_events.events import FinishReason, Usage
+from agent_events.jsontext import as_text, parse_object
+from agent_events.parts import Citation, Native, Opaque, ProviderResult, Signature
+from agent_events.turn import OpenCall, Turns
+
+ISSUER = "anthropic"
+_FRAME_TYPES = (
+    "message",
+    "message_start",
+    "message_delta",
+    "message_stop",
+    "content_block_start",
+    "content_block_delta",
+    "content_block_stop",
+)
+_REASONS: dict[str, FinishReason] = {
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+    "pause_turn": "paused",
+    "compaction": "paused",
+    "schema_enforcement_failed": "error",
+    "error": "error",
+}
+
+
+@dataclass(slots=True, eq=False)
+class _Block:
+    """A block between its start and its stop. It is also the key of its text."""
+
+    start: dict[str, Any]
+    call: OpenCall | None = None
+    gained: dict[str, list[str]] | None = None
+    """The deltas of a block that we do not model, by field."""
+    stopped: bool = False
+
+
+class AnthropicDecoder:
+    ignores_done = True
+
+    def __init__(self, turns: Turns) -> None:
+        self._turn = turns.begin()
+        self._turn.provider = "anthropic"
+        self._blocks: list[_Block] = []
+        self._by_index: dict[object, _Block] = {}
+        self._usage: dict[str, Any] = {}
+        self._stop_reason: str | None = None
+
+    @staticmethod
+    def recognizes(frame: Any) -> bool:
+        return isinstance(frame, dict) and frame.get("type") in _FRAME_TYPES
+
+    def feed(self, frame: dict[str, Any]) -> None:
+        # Any other type is a ping, or an event that the SDK's helper derives from these.
+        match frame.get("type"):
+            case "content_block_delta":
+                self._read_delta(frame.get("index"), frame["delta"])
+            case "content_block_start":
+                self._start(frame["content_block"], frame.get("index"))
+            case "content_block_stop":
+                if block := self._by_index.get(frame.get("index")):
+                    self._stop(block)
+            case "message_start":
+                self._read_message(frame["message"])
+            case "message_delta":
+                self._read_ending(frame.get("delta") or {}, frame.get("usage"))
+            case "message_stop":
+                self._turn.end_marker()
+            case "message":
+                self._read_message(frame)
+                self._turn.end_marker()
+            case kind if kind == "error" or frame.get("error"):
+                self._turn.fail(failures.from_provider(frame))
+
+    def close(self) -> None:
+        turn = self._turn
+        if self._usage:
+            turn.usage = _read_usage(self._usage)
+        if _REASONS.get(self._stop_reason or "") == "error":
+            turn.fail(failed_ending(self._stop_reason), self._stop_reason)
+        for block in self._blocks:
+            self._release(block)
+            if block.call and self._stop_reason == "schema_enforcement_failed":
+                turn.end_call(block.call, "invalid")
+
+    def _read_message(self, message: dict[str, Any]) -> None:
+        turn = self._turn
+        if self._blocks and message.get("id") != turn.response_id:
+            turn.fail(failures.TRUNCATED)  # another message begins, so this one will never end
+            return
+        turn.identify(message.get("id"), message.get("model"))
+        block = None
+        for content in message.get("content") or ():
+            self._stop(block := self._start(content, len(self._blocks)))
+        self._read_ending(message, message.get("usage"))
+        # A whole message gives the input of a cut call as a well-formed object.
+        if block and block.call and _REASONS.get(self._stop_reason or "") == "length":
+            turn.end_call(block.call, "incomplete")
+
+    def _read_ending(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
+        if word := fields.get("stop_reason"):
+            self._stop_reason = word
+            self._turn.finish_reason(_REASONS.get(word, "stop"), word)
+        self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
+
+    def _start(self, start: dict[str, Any], index: object) -> _Block:
+        turn, block, kind = self._turn, _Block(dict(start)), start["type"]
+        turn.spend(len(as_text(start)))
+        self._blocks.append(block)
+        # An event with no index is for the latest block.
+        self._by_index[index] = self._by_index[None] = block
+        if kind == "text":
+            turn.text(start.get("text") or "", block)
+            self._cite(block, start.get("citations") or [])
+        elif kind == "thinking":
+            turn.reasoning(start.get("thinking") or "", block)
+            self._sign(block, start.get("signature"))
+        elif kind == "redacted_thinking":
+            self._sign(block, start["data"], encrypted=True)
+        elif kind.endswith("tool_use"):
+            block.call = self._open_call(start)
+        elif "tool_use_id" in start:
+            turn.add(_result(start))
+        else:
+            block.gained = {}
+        return block
+
+    def _open_call(self, start: dict[str, Any]) -> OpenCall:
+        name, call_id = start.get("name"), start.get("id")
+        if start["type"] == "tool_use":
+            call = self._turn.open_call(name, call_id)
+        else:
+            call = self._turn.open_call(name, call_id, executor="provider", tool_type=start["type"])
+        native = _native(start, without=("id", "name", "input"))
+        call.native = None if native.data == {"type": "tool_use"} else native
+        return call
+
+    def _read_delta(self, index: object, delta: dict[str, Any]) -> None:
+        turn, kind = self._turn, delta.get("type")
+        block = self._by_index.get(index) or self._start({"type": "text"}, index)
+        if block.gained is not None:
+            self._gain(block.start, block.gained, delta)
+        elif kind == "text_delta":
+            turn.text(delta["text"], block)
+        elif kind == "thinking_delta":
+            turn.reasoning(delta["thinking"], block)
+        elif kind == "input_json_delta":
+            block.call = block.call or turn.open_call(None)
+            turn.arguments(block.call, delta["partial_json"])
+        elif kind == "signature_delta":
+            self._sign(block, delta["signature"])
+        elif kind == "citations_delta":
+            self._cite(block, [delta["citation"]])
+
+    def _gain(self, start: dict[str, Any], gained: dict[str, list[str]], delta: dict[str, Any]) -> None:
+        for name, value in delta.items():
+            self._turn.spend(len(as_text(value)))
+            if isinstance(value, str) and name != "type":
+                gained.setdefault(name, [start.get(name) or ""]).append(value)
+            elif value is not None:
+                start.setdefault(name, value)
+
+    def _stop(self, block: _Block) -> None:
+        block.stopped = True
+        self._release(block)
+        if block.call:
+            self._turn.end_call(block.call)
+
+    def _release(self, block: _Block) -> None:
+        """Gives the turn what waited for the block's deltas."""
+        call = block.call
+        if call and not (call.arguments.started or call.ended):
+            if (given := block.start.get("input")) or (block.stopped and call.executor == "provider"):
+                self._turn.arguments(call, as_text(given or {}))
+        elif block.gained is not None:
+            whole = block.start | {name: "".join(pieces) for name, pieces in block.gained.items()}
+            if (given := parse_object(whole.get("partial_json", ""))) is not None:
+                del whole["partial_json"]
+                whole["input"] = given
+            block.gained = None
+            self._turn.add(Opaque(issuer=ISSUER, block=whole))
+
+    def _sign(self, block: _Block, value: str | None, *, encrypted: bool = False) -> None:
+        if value:
+            signature = Signature(issuer=ISSUER, value=value, encrypted=encrypted)
+            self._turn.annotate("reasoning", block, signature=signature)
+
+    def _cite(self, block: _Block, citations: list[dict[str, Any]]) -> None:
+        self._turn.annotate("text", block, citations=[_citation(citation) for citation in citations])
+
+
+def _native(block: dict[str, Any], without: tuple[str, ...] = ()) -> Native:
+    return Native(issuer=ISSUER, data={name: value for name, value in block.items() if name not in without})
+
+
+def _citation(citation: dict[str, Any]) -> Citation:
+    return Citation(
+        url=citation.get("url") or citation.get("source"),
+        title=citation.get("title") or citation.get("document_title"),
+        quote=citation.get("cited_text"),
+        native=_native(citation),
+    )
+
+
+def _result(block: dict[str, Any]) -> ProviderResult:
+    content = block.get("content")
+    failed = isinstance(content, dict) and content.get("type", "").endswith("_error")
+    return ProviderResult(
+        call_id=block["tool_use_id"],
+        output=content,
+        is_error=failed or bool(block.get("is_error")),
+        native=_native(block, without=("content", "tool_use_id")),
+    )
+
+
+def _read_usage(usage: dict[str, Any]) -> Usage:
+    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
+    return Usage(
+        input_tokens=usage.get("input_tokens", 0) + (read or 0) + (written or 0),
+        output_tokens=usage.get("output_tokens", 0),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=usage.get("output_tokens_details", {}).get("thinking_tokens"),
+    )

@@ -1,0 +1,44 @@
+"""The older Completions API, where a choice has raw `text`."""
+
+from typing import Any
+
+from agent_events.decoders.content import content_for
+from agent_events.decoders.openai_chat.calls import CallRouter
+from agent_events.decoders.openai_chat.envelope import Envelope
+from agent_events.turn import Turns
+
+
+class CompletionsDecoder:
+    def __init__(self, turns: Turns) -> None:
+        self._turn = turn = turns.begin()
+        self._envelope = Envelope(turns, turn, self._read_choice)
+        self._content = content_for(turn, turns.options)
+        self._calls = CallRouter(turn)
+
+    @staticmethod
+    def recognizes(frame: Any) -> bool:
+        match frame:
+            case {"choices": [{"delta": _} | {"message": _}, *_]}:
+                return False
+            case {"choices": [{"text": _}, *_]} | {"object": "text_completion"}:
+                return True
+        return False
+
+    def feed(self, frame: dict[str, Any]) -> None:
+        self._envelope.feed(frame)
+
+    def close(self) -> None:
+        try:
+            self._envelope.close()
+        finally:
+            self._content.close()
+
+    def _read_choice(self, choice: dict[str, Any]) -> bool:
+        # FastDeploy's parsers put reasoning and calls beside the text.
+        if reasoning := choice.get("reasoning_content"):
+            self._turn.reasoning(reasoning)
+        if text := choice.get("text"):
+            self._content.feed(text)
+        if calls := choice.get("tool_calls"):
+            self._calls.feed(calls)
+        return bool(reasoning or text or calls)

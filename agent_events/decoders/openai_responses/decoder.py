@@ -1,0 +1,171 @@
+"""The events of a response: which item each is for, and how the response ends."""
+
+from collections import defaultdict, deque
+from typing import Any
+
+from agent_events import failures
+from agent_events.decoders.endings import failed_ending
+from agent_events.decoders.openai_responses.item import Fields, Item
+from agent_events.decoders.openai_responses.prose import Message, Thought
+from agent_events.decoders.openai_responses.tools import Call, Result, is_call
+from agent_events.events import FinishReason, Usage
+from agent_events.turn import Turns
+
+# The type of item that an event is for, by the first word of its name. Other events only report progress.
+_ITEM_TYPES = {
+    "output_text": "message",
+    "refusal": "message",
+    "content_part": "message",
+    "reasoning": "reasoning",
+    "reasoning_text": "reasoning",
+    "reasoning_part": "reasoning",
+    "reasoning_summary_text": "reasoning",
+    "reasoning_summary_part": "reasoning",
+    "function_call_arguments": "function_call",
+    "custom_tool_call_input": "custom_tool_call",
+    "mcp_call_arguments": "mcp_call",
+}
+_LAST_EVENTS = ("completed", "incomplete", "failed", "cancelled", "done")
+_INCOMPLETE: dict[object, FinishReason] = {"content_filter": "content_filter", "pause_turn": "paused"}
+
+
+class ResponsesDecoder:
+    ignores_done = True
+
+    def __init__(self, turns: Turns) -> None:
+        self._turn = turns.begin()
+        self._turn.provider = "openai"
+        self._items: list[Item] = []
+        self._addresses: dict[tuple[str, object, object], Item] = {}
+        """Items by type, id and index. None stands for any id or index, and finds the latest."""
+        self._last_call: Fields = {}
+
+    @staticmethod
+    def recognizes(frame: Any) -> bool:
+        return isinstance(frame, dict) and (
+            str(frame.get("type")).startswith("response.") or _is_whole(frame)
+        )
+
+    def feed(self, frame: Fields) -> None:
+        name = (frame.get("type") or "").removeprefix("response.")
+        if kind := _ITEM_TYPES.get(name.partition(".")[0]):
+            if "part" in frame and "reasoning" in (frame["part"] or {}).get("type", ""):
+                kind = "reasoning"
+            item_id, index = frame.get("item_id"), frame.get("output_index")
+            item = self._find(kind, item_id, index) or self._add({"type": kind, "id": item_id}, index)
+            item.read(name, frame)
+        elif name == "output_item.added":
+            self._item_added(frame["item"], frame.get("output_index"))
+        elif name == "output_item.done":
+            self._item_done(frame["item"], frame.get("output_index"))
+        elif name in _LAST_EVENTS:
+            response = frame.get("response") or {}
+            self._end(response, response.get("status") if name in ("completed", "done") else name)
+        elif response := frame.get("response"):
+            if name == "created" and self._items and response.get("id") != self._turn.response_id:
+                self._turn.fail(failures.TRUNCATED)  # another response begins, so this one will never end
+            self._turn.identify(response.get("id"), response.get("model"))
+        elif _is_whole(frame):
+            self._end(frame, frame.get("status"))
+        elif name == "error" or frame.get("error"):
+            self._turn.fail(failures.from_provider(frame))
+
+    def close(self) -> None:
+        for item in self._items:
+            if not item.done:
+                item.close()
+
+    def _find(self, kind: str, item_id: object, index: object) -> Item | None:
+        """Some servers change an item's id on every event, and others give all items one id or index."""
+        addresses, item_id = self._addresses, item_id or None
+        if item := addresses.get((kind, item_id, index)):
+            return item
+        by_id = addresses.get((kind, item_id, None)) if item_id else None
+        return next(
+            (item for item in (by_id, addresses.get((kind, None, index))) if item and not item.done), None
+        )
+
+    def _add(self, fields: Fields, index: object) -> Item:
+        item = self._new_item(fields, index)
+        item.open()
+        return item
+
+    def _new_item(self, fields: Fields, index: object) -> Item:
+        turn, kind = self._turn, fields["type"]
+        item: Item
+        if kind == "message":
+            item = Message(turn, fields)
+        elif kind == "reasoning":
+            item = Thought(turn, fields)
+        elif is_call(kind):
+            item, self._last_call = Call(turn, fields), fields
+        elif kind.endswith("_output"):
+            item = Result(turn, fields, self._last_call)
+        else:
+            item = Item(turn, fields)
+        self._items.append(item)
+        for item_id in (fields.get("id"), fields.get("call_id"), None):
+            self._addresses[kind, item_id, index] = self._addresses[kind, item_id, None] = item
+        return item
+
+    def _item_added(self, fields: Fields, index: object) -> None:
+        item_id = _id_of(fields)
+        known = self._addresses.get((fields["type"], item_id, index)) if item_id else None
+        if known is None or known.done:
+            self._add(fields, index)
+
+    def _item_done(self, fields: Fields, index: object) -> None:
+        item = self._find(fields["type"], _id_of(fields), index) or self._new_item(fields, index)
+        item.finish(fields)
+
+    def _end(self, response: Fields, status: str | None) -> None:
+        turn, status = self._turn, status or "completed"
+        turn.identify(response.get("id"), response.get("model"))
+        self._read_output(response.get("output") or [], cut=status != "completed")
+        if usage := response.get("usage"):
+            turn.usage = _read_usage(usage)
+        if error := response.get("error"):
+            turn.fail(failures.from_provider(error), status)
+        elif status == "completed":
+            turn.finish_reason("stop", status)
+        elif status == "incomplete":
+            reason = (response.get("incomplete_details") or {}).get("reason")
+            turn.finish_reason(_INCOMPLETE.get(reason, "length"), status)
+        elif status == "cancelled":
+            turn.finish_reason("cancelled", status)
+        else:
+            turn.fail(failed_ending(status), status)
+        turn.end_marker()
+
+    def _read_output(self, output: list[Fields], *, cut: bool) -> None:
+        """The last event states every item again. Those whose ids changed are matched by type and order."""
+        stated = {_id_of(fields) for fields in output}
+        streamed: defaultdict[tuple[str, object], deque[Item]] = defaultdict(deque)
+        for item in self._items:
+            item_id = _id_of(item.fields)
+            streamed[item.fields["type"], item_id if item_id in stated else None].append(item)
+        for fields in output:
+            matches = streamed[fields["type"], _id_of(fields)] or streamed[fields["type"], None]
+            item = matches.popleft() if matches else self._new_item(fields, None)
+            item.finish(fields, cut=cut)
+
+
+def _id_of(fields: Fields) -> object:
+    return fields.get("id") or fields.get("call_id") or None
+
+
+def _is_whole(frame: Fields) -> bool:
+    return frame.get("object") == "response" or (
+        "type" not in frame and isinstance(frame.get("output"), list)
+    )
+
+
+def _read_usage(usage: Fields) -> Usage:
+    input_details = usage.get("input_tokens_details") or {}
+    return Usage(
+        input_tokens=usage.get("input_tokens") or 0,
+        output_tokens=usage.get("output_tokens") or 0,
+        cache_read_tokens=input_details.get("cached_tokens"),
+        cache_write_tokens=input_details.get("cache_write_tokens"),
+        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+    )

@@ -1,0 +1,44 @@
+"""What all output items share."""
+
+from typing import Any
+
+from agent_events.jsontext import as_text
+from agent_events.parts import Native, Opaque
+from agent_events.turn import TurnBuilder
+
+ISSUER = "openai-responses"
+Fields = dict[str, Any]
+
+
+class Item:
+    """An output item, which is stated up to three times: when added, when done, and in the last event.
+
+    This base keeps an item that we do not model.
+    """
+
+    def __init__(self, turn: TurnBuilder, fields: Fields) -> None:
+        turn.spend(len(as_text(fields)))
+        self.turn = turn
+        self.fields = fields
+        self.done = False
+
+    def open(self) -> None:
+        """Reads the `fields` that the item was added with."""
+
+    def read(self, name: str, event: Fields) -> None:
+        """Reads an event between `added` and `done`. The name lacks its `response.`."""
+
+    def finish(self, fields: Fields, *, cut: bool = False) -> None:
+        """Reads the whole item. `cut` if it comes with a response that did not complete."""
+        if not self.done:
+            self.fields = fields
+            self.close()
+            self.done = True
+
+    def close(self) -> None:
+        """Gives the turn what it has of an item that is not `done`."""
+        self.turn.add(Opaque(issuer=ISSUER, block=self.fields))
+
+
+def native(data: Fields) -> Native:
+    return Native(issuer=ISSUER, data=data)

@@ -1,0 +1,164 @@
+"""Items that are calls or results, whoever runs the tool."""
+
+from agent_events.decoders.openai_responses.item import Fields, Item, native
+from agent_events.jsontext import as_text, parse_object, whole_characters
+from agent_events.parts import Executor, File, ProviderResult
+from agent_events.turn import TurnBuilder
+
+# The calls whose input is a string that streams, and its field.
+_STREAMED_INPUT = {"function_call": "arguments", "custom_tool_call": "input", "mcp_call": "arguments"}
+_TOOL_TYPES = {"function_call": "function", "custom_tool_call": "custom"}
+_CLIENT_CALLS = frozenset(
+    (
+        *_TOOL_TYPES,
+        "computer_call",
+        "local_shell_call",
+        "shell_call",
+        "apply_patch_call",
+        "mcp_approval_request",
+    )
+)
+_OTHER_CALLS = frozenset(("program", "mcp_list_tools", "mcp_approval_request"))
+_INPUT_FIELDS = ("arguments", "action", "operation")
+_OUTPUT_FIELDS = ("output", "outputs", "result", "results", "tools")
+_LABELS = frozenset(("type", "id", "call_id", "name", "status", "execution", "error", "caller", "created_by"))
+# The SDK's helper adds `parsed_arguments`.
+_MODELLED = frozenset(("call_id", "name", "arguments", "status", "parsed_arguments"))
+
+
+def is_call(kind: str) -> bool:
+    return kind.endswith("_call") or kind in _OTHER_CALLS
+
+
+class Call(Item):
+    def __init__(self, turn: TurnBuilder, fields: Fields) -> None:
+        super().__init__(turn, fields)
+        self._kind = kind = fields["type"]
+        self._input_field = _STREAMED_INPUT.get(kind)
+        self._opening = ""
+        """Input from before the deltas, which they may go on from or replace."""
+        self._call = turn.open_call(
+            fields.get("name") or (None if kind in _TOOL_TYPES else kind.removesuffix("_call")),
+            executor=_executor(fields),
+            tool_type=_TOOL_TYPES.get(kind, kind),
+        )
+        self._describe(fields)
+
+    def open(self) -> None:
+        self._opening = self._stated_input(self.fields) if self._input_field else ""
+
+    def read(self, name: str, event: Fields) -> None:
+        if self._input_field is None or self._call.ended:
+            return
+        if name.endswith(".delta"):
+            self._write(event["delta"])
+        elif name.endswith(".done") and (whole := self._stated_input(event)):
+            self._call.name = self._call.name or event.get("name") or ""
+            self._restate(whole)
+            if self._call.executor == "client":
+                self.turn.end_call(self._call)
+
+    def finish(self, fields: Fields, *, cut: bool = False) -> None:
+        if self.done:
+            return
+        self.done, call, status = True, self._call, fields.get("status")
+        self._describe(self.fields | fields if call.tool_type == "function" else fields)
+        self._restate(self._stated_input(fields) or ("" if call.arguments.started else self._opening))
+        if status == "incomplete" or (cut and status == "in_progress" and not call.ended):
+            self.turn.end_call(call, "incomplete")
+        elif status or not cut:
+            self.turn.end_call(call)
+            if call.executor == "provider" and self._holds_its_result():
+                self._add_result()
+
+    def close(self) -> None:
+        self._restate(
+            "" if self._call.arguments.started else self._opening or self._stated_input(self.fields)
+        )
+        if self._input_field is None:  # all we have is the outline that it was added with
+            self.turn.end_call(self._call, "incomplete")
+
+    def _describe(self, fields: Fields) -> None:
+        call, self.fields = self._call, fields
+        if not call.announced:
+            call.name = fields.get("name") or call.name
+        call.provider_id = fields.get("call_id") or fields.get("id") or call.provider_id
+        if call.tool_type == "function":
+            fields = {name: value for name, value in fields.items() if name not in _MODELLED}
+        call.native = native(fields)
+
+    def _write(self, fragment: str) -> None:
+        call = self._call
+        if fragment and not call.arguments.started:
+            opening, self._opening = self._opening, ""
+            if fragment == "{}" and call.tool_type == "function":
+                self._opening = fragment
+                return
+            if parse_object(opening) is None and not opening.startswith(fragment):
+                fragment = opening + fragment
+        self.turn.arguments(call, fragment)
+
+    def _restate(self, whole: str) -> None:
+        call = self._call
+        if not call.whole:
+            self.turn.arguments(call, self.turn.unsent_arguments(call, whole))
+        # What was sent stands, but it must not run if the provider means something else.
+        meant = parse_object(whole_characters(whole)) if call.tool_type == "function" else None
+        if meant and meant != parse_object(call.arguments.joined()):
+            self.turn.end_call(call, "invalid")
+
+    def _stated_input(self, fields: Fields) -> str:
+        if self._input_field:
+            given = fields.get(self._input_field)
+            return "" if given is None else as_text(given)
+        for name in _INPUT_FIELDS:
+            if isinstance(given := fields.get(name), dict) or (given and name == "arguments"):
+                return as_text(given)
+        rest = (name for name in fields if name not in _LABELS and name not in _OUTPUT_FIELDS)
+        return as_text({name: fields[name] for name in rest if fields[name] is not None})
+
+    def _holds_its_result(self) -> bool:
+        """A result that is an item of its own names its call by `call_id`."""
+        return "call_id" not in self.fields or not self.fields.keys().isdisjoint(_OUTPUT_FIELDS)
+
+    def _add_result(self) -> None:
+        fields, call = self.fields, self._call
+        is_image = self._kind == "image_generation_call" and fields.get("result")
+        output = {"status": fields.get("status")} if is_image else _output(fields)
+        self.turn.add(ProviderResult(call_id=call.provider_id or "", output=output, is_error=_failed(fields)))
+        if is_image:
+            media_type = f"image/{fields.get('output_format') or 'png'}".replace("/svg", "/svg+xml")
+            self.turn.add(File(media_type=media_type, data=fields["result"]))
+
+
+class Result(Item):
+    """A result that is an item of its own. One with no `call_id` answers the call before it."""
+
+    def __init__(self, turn: TurnBuilder, fields: Fields, call_before: Fields) -> None:
+        super().__init__(turn, fields)
+        self._call_before = call_before
+
+    def close(self) -> None:
+        fields, before = self.fields, self._call_before
+        call_id = fields.get("call_id") or before.get("call_id") or before.get("id") or fields.get("id") or ""
+        self.turn.add(
+            ProviderResult(
+                call_id=call_id, output=_output(fields), is_error=_failed(fields), native=native(fields)
+            )
+        )
+
+
+def _executor(fields: Fields) -> Executor:
+    if execution := fields.get("execution"):
+        return "client" if execution == "client" else "provider"
+    is_hosted = (fields.get("environment") or {}).get("type", "local") != "local"
+    return "client" if fields["type"] in _CLIENT_CALLS and not is_hosted else "provider"
+
+
+def _output(fields: Fields) -> object:
+    given = (fields.get(name) for name in ("error", *_OUTPUT_FIELDS))
+    return next((value for value in given if value is not None), {"status": fields.get("status")})
+
+
+def _failed(fields: Fields) -> bool:
+    return bool(fields.get("error")) or fields.get("status") == "failed"
