@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
 from agent_events.errors import ConflictError
-from agent_events.events import Event, RunStart
+from agent_events.events import Event, RunEnd, RunStart
 from agent_events.failures import logger
 from agent_events.ids import new_id
 from agent_events.opening import Input
@@ -119,6 +119,8 @@ class EventBus:
         task.add_done_callback(self._tasks.discard)
 
     def _notify(self, run: Run, event: Event) -> None:
+        if type(event) is RunEnd:  # whoever hears of the end may start the next run at once
+            self._release(run)
         for subscriber in self._inline:
             try:
                 subscriber(run, event)

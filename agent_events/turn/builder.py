@@ -230,6 +230,11 @@ class TurnBuilder:
         """Whether the turn would be whole if the stream ended now."""
         return self._reason is not None
 
+    @property
+    def stopped_short(self) -> bool:
+        """Whether the turn, if it ended now, would have failed or been cut."""
+        return bool(self._failure) or self._reason not in _WHOLE_ENDINGS
+
     def flush(self) -> LlmResponse | None:
         """The delta of all that is new since the last one, if anything is."""
         if not (self._new_parts or self._new_token_ids):

@@ -111,15 +111,19 @@ class Envelope:
                 self._usage[name] = count
 
     def _finish_reason(self, word: str) -> None:
-        lowered = word.lower()
-        if lowered in _REASONS:
-            self._turn.finish_reason(_REASONS[lowered], word)
-        elif any(failure in lowered for failure in _FAILURES):
-            # The error itself, and the usage, may be in the next chunk.
+        if reason := read_finish_reason(word):
+            self._turn.finish_reason(reason, word)
+        if reason == "error":  # reading goes on: the error itself, and the usage, may be in the next chunk
             self._failed_with = word[:80]
-            self._turn.finish_reason("error", word)
-        elif lowered not in _NO_REASON:
-            self._turn.finish_reason("stop", word)
+
+
+def read_finish_reason(word: str) -> FinishReason | None:
+    lowered = word.lower()
+    if lowered in _REASONS:
+        return _REASONS[lowered]
+    if any(failure in lowered for failure in _FAILURES):
+        return "error"
+    return None if lowered in _NO_REASON else "stop"
 
 
 def read_usage(usage: dict[str, Any]) -> Usage | None:
