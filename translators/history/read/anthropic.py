@@ -1,0 +1,154 @@
+"""An Anthropic Messages request."""
+
+import base64
+from typing import Any
+
+from agent_events.jsontext import as_text
+from agent_events.parts import Citation, File, Native, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
+from agent_events.request import OutputFormat, Request, Tool, ToolChoice
+from agent_events.translators.history.read.fields import Fields
+from agent_events.translators.history.read.transcript import Transcript, tool_call
+
+PROTOCOL = "anthropic"
+_MODES: dict[str, Any] = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
+
+
+def read(body: Fields) -> Request:
+    transcript = Transcript()
+    if system := body.blocks("system"):
+        transcript.say("system", map(_part, system))
+    for message in body.each("messages", required=True):
+        _read_message(message, transcript)
+    config, serial = (
+        body.child("output_config"),
+        body.child("tool_choice").get("disable_parallel_tool_use", bool),
+    )
+    return Request(
+        messages=transcript.messages,
+        tools=tuple(map(_tool, body.each("tools"))),
+        model=body.get("model", str),
+        stream=bool(body.get("stream", bool)),
+        max_tokens=body.get("max_tokens", int),
+        temperature=body.get("temperature", float),
+        top_p=body.get("top_p", float),
+        top_k=body.get("top_k", int),
+        stop=body.strings("stop_sequences"),
+        tool_choice=_tool_choice(body.child("tool_choice")),
+        parallel_tool_calls=None if serial is None else not serial,
+        output_format=_output_format(config.child("format")) or _output_format(body.child("output_format")),
+        reasoning_effort=config.get("effort", str),
+        reasoning_budget=_budget(body.child("thinking")),
+        token_ids=bool(body.get("return_token_ids", bool)),
+        native=Native(issuer=PROTOCOL, data=body.rest()),
+    )
+
+
+def _tool(tool: Fields) -> Tool:
+    name, kind = tool.get("name", str), tool.get("type", str) or "custom"
+    if kind != "custom":
+        return Tool(name=name or kind, tool_type=kind, native=Native(issuer=PROTOCOL, data=tool.whole))
+    return Tool(
+        name=tool.need("name", str),
+        description=tool.get("description", str),
+        parameters=tool.get("input_schema", dict),
+        strict=tool.get("strict", bool),
+        eager=bool(tool.get("eager_input_streaming", bool)),
+        native=tool.native(PROTOCOL),
+    )
+
+
+def _tool_choice(choice: Fields) -> ToolChoice | None:
+    if not choice.whole:
+        return None
+    kind = choice.one_of("type", *_MODES)
+    return ToolChoice(mode=_MODES[kind], names=(choice.need("name", str),) if kind == "tool" else ())
+
+
+def _output_format(fields: Fields) -> OutputFormat | None:
+    if not fields.whole:
+        return None
+    fields.one_of("type", "json_schema")
+    return OutputFormat(json_schema=fields.need("schema", dict))
+
+
+def _budget(thinking: Fields) -> int | None:
+    if thinking.whole.get("type") != "enabled":
+        return None
+    thinking.skip("type")
+    return thinking.need("budget_tokens", int)
+
+
+def _read_message(message: Fields, transcript: Transcript) -> None:
+    """A user's message holds the results of calls, and then what the user says."""
+    role = message.one_of("role", "user", "assistant", "system")
+    blocks, parts = message.blocks("content", required=True), []
+    for block in blocks:
+        if block.need("type", str) == "tool_result":
+            transcript.answer(
+                block.need("tool_use_id", str),
+                list(map(_part, block.blocks("content"))),
+                is_error=block.get("is_error", bool),
+                native=block.native(PROTOCOL),
+            )
+        else:
+            parts.append(_part(block))
+    if parts or not blocks:
+        transcript.say(role, parts, message.get("id", str))
+
+
+def _part(block: Fields) -> Part:
+    match block.need("type", str):
+        case "text":
+            block.skip("parsed_output")  # the SDKs' helpers add it
+            text, citations = block.need("text", str), tuple(map(_citation, block.each("citations")))
+            return Text(text=text, citations=citations, native=block.native(PROTOCOL))
+        case "thinking":
+            signature, native = block.signature("signature", PROTOCOL)
+            return Reasoning(text=block.need("thinking", str), signature=signature, native=native)
+        case "redacted_thinking":
+            signature, native = block.signature("data", PROTOCOL, encrypted=True)
+            return Reasoning(text="", signature=signature, native=native)
+        case "image" | "document" as kind if block.child("source").whole.get("type") != "content":
+            return _file(block, "image/*" if kind == "image" else None)
+        case "tool_use" | "server_tool_use" | "mcp_tool_use" as kind:
+            return _call(block, kind)
+        case kind if kind.endswith("_tool_result"):
+            call_id, output = block.need("tool_use_id", str), block.any("content")
+            native = Native(issuer=PROTOCOL, data={"type": kind, **block.rest()})
+            return ProviderResult(call_id=call_id, output=output, native=native)
+    return Opaque(issuer=PROTOCOL, block=block.whole)
+
+
+def _citation(citation: Fields) -> Citation:
+    return Citation(
+        url=citation.get("url", str),
+        title=citation.get("title", str) or citation.get("document_title", str),
+        quote=citation.get("cited_text", str),
+        native=Native(issuer=PROTOCOL, data=citation.whole),
+    )
+
+
+def _file(block: Fields, media_type: str | None) -> File:
+    source, name = block.child("source"), block.get("title", str)
+    media_type = source.get("media_type", str) or media_type
+    match source.one_of("type", "base64", "text", "url", "file"):
+        case "base64":
+            data = source.need("data", str)
+        case "text":
+            data, media_type = base64.b64encode(source.need("data", str).encode()).decode(), "text/plain"
+        case "url":
+            url, media_type = source.need("url", str), media_type or "application/pdf"
+            return File(url=url, media_type=media_type, name=name, native=block.native(PROTOCOL))
+        case _:
+            file_id, native = source.need("file_id", str), Native(issuer=PROTOCOL, data=block.rest())
+            return File(file_id=file_id, media_type=media_type, name=name, native=native)
+    return File(data=data, media_type=media_type, name=name, native=block.native(PROTOCOL))
+
+
+def _call(block: Fields, kind: str) -> ToolCall:
+    head = block.need("id", str), block.need("name", str), as_text(block.need("input", dict))
+    is_ours, rest = kind == "tool_use", block.rest()
+    native = Native(issuer=PROTOCOL, data={"type": kind, **rest}) if rest or not is_ours else None
+    if is_ours:
+        return tool_call(*head, native=native)
+    return tool_call(*head, executor="provider", tool_type=kind, native=native)

@@ -1,0 +1,106 @@
+"""A Chat Completions request."""
+
+from agent_events.jsontext import as_text
+from agent_events.parts import File, Native, Opaque, Part, Reasoning, Text, ToolCall
+from agent_events.request import Request
+from agent_events.translators.history.read import openai
+from agent_events.translators.history.read.fields import Fields
+from agent_events.translators.history.read.transcript import Transcript, tool_call
+
+PROTOCOL = "openai-chat"
+
+
+def read(body: Fields) -> Request:
+    transcript = Transcript()
+    for message in body.each("messages", required=True):
+        _read_message(message, transcript)
+    settings = openai.settings(body, PROTOCOL)
+    old_limit, limit = body.get("max_tokens", int), body.get("max_completion_tokens", int)
+    return Request(
+        messages=transcript.messages,
+        **settings,
+        max_tokens=old_limit if limit is None else limit,
+        output_format=openai.output_format(body, "response_format"),
+        reasoning_effort=body.get("reasoning_effort", str),
+        include_usage=bool(body.child("stream_options").get("include_usage", bool) and settings["stream"]),
+        native=Native(issuer=PROTOCOL, data=body.rest()),
+    )
+
+
+def _read_message(message: Fields, transcript: Transcript) -> None:
+    role = message.one_of("role", "system", "developer", "user", "assistant", "tool")
+    message_id, name = message.get("id", str), message.get("name", str)
+    parts = [_part(block) for block in message.blocks("content", required=role != "assistant")]
+    if role == "tool":
+        call_id = message.need("tool_call_id", str)
+        transcript.answer(call_id, parts, message_id=message_id, name=name, native=message.native(PROTOCOL))
+        return
+    if role == "assistant":
+        parts = [*_reasoning(message), *(part for part in parts if part != Text(text=""))]
+        if refusal := message.get("refusal", str):
+            parts.append(Text(text=refusal, refusal=True))
+        parts += map(_call, message.each("tool_calls"))
+        message.skip("annotations", "parsed")  # a response has these, and a request may not
+    if rest := message.rest():
+        parts.append(Opaque(issuer=PROTOCOL, block={"type": "message_fields", "fields": rest}))
+    transcript.say(role, parts, message_id, name)
+
+
+def _part(block: Fields) -> Part:
+    match block.need("type", str):
+        case "text":
+            return Text(text=block.need("text", str), native=block.native(PROTOCOL))
+        case "refusal":
+            return Text(text=block.need("refusal", str), refusal=True)
+        case "image_url" if block.has("image_url", str):
+            return openai.file(block, block, PROTOCOL, url_key="image_url", media_type="image/*")
+        case "image_url" | "video_url" | "audio_url" as kind:
+            media_type = kind.replace("_url", "/*")
+            return openai.file(block.child(kind), block, PROTOCOL, url_key="url", media_type=media_type)
+        case "file":
+            return openai.file(block.child("file"), block, PROTOCOL, url_key="file_url")
+        case "input_audio":
+            audio = block.child("input_audio")
+            data, subtype = audio.need("data", str), audio.need("format", str)
+            media_type = "audio/mpeg" if subtype == "mp3" else f"audio/{subtype}"
+            return File(media_type=media_type, data=data, native=block.native(PROTOCOL))
+    return Opaque(issuer=PROTOCOL, block=block.whole)
+
+
+def _reasoning(message: Fields) -> list[Reasoning]:
+    """The same text may come under several names, and counts once."""
+    texts = [message.get(key, str) for key in ("reasoning_content", "reasoning")]
+    details = [_detail(detail) for detail in message.each("reasoning_details")]
+    text = next(filter(None, texts), "")
+    if not text or any(detail.text for detail in details):
+        return details
+    # A signature covers its text, so the text rejoins the first one that is not encrypted.
+    for position, detail in enumerate(details):
+        if detail.signature and not detail.signature.encrypted:
+            details[position] = detail.model_copy(update={"text": text})
+            return details
+    return [Reasoning(text=text), *details]
+
+
+def _detail(detail: Fields) -> Reasoning:
+    text = detail.get("text", str) or detail.get("summary", str) or ""
+    key = "data" if detail.has("data") else "signature"
+    signature, native = detail.signature(key, PROTOCOL, encrypted=key == "data")
+    if signature is None or signature.issuer == PROTOCOL:
+        native = detail.native(PROTOCOL)
+    return Reasoning(text=text, signature=signature, native=native)
+
+
+def _call(call: Fields) -> ToolCall:
+    kind = "custom" if call.has("custom") else "function"
+    inner = call.child(kind)
+    arguments = inner.any("input" if kind == "custom" else "arguments")
+    signature, native = call.child("extra_content").child("google").signature("thought_signature", "gemini")
+    return tool_call(
+        call.need("id", str),
+        inner.need("name", str),
+        "" if arguments is None else as_text(arguments),
+        tool_type=kind,
+        signature=signature,
+        native=native,
+    )
