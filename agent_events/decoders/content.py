@@ -14,4 +14,9 @@ class Content(NamedTuple):
 
 
 def content_for(turn: TurnBuilder, options: Options) -> Content:
-    return Content(turn.text, lambda: None)
+    if not (options.get("markup") or options.get("think")):
+        return Content(turn.text, lambda: None)
+    from agent_events.decoders.markup import scanner_for
+
+    scanner = scanner_for(turn, options)
+    return Content(scanner.feed, scanner.close)

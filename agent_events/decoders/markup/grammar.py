@@ -1,0 +1,100 @@
+"""What all families share: text and reasoning between calls, and how a call ends."""
+
+import re
+from typing import ClassVar
+
+from agent_events.decoders.markup.output import Call, Output
+from agent_events.decoders.markup.scanner import Markers, Scanner, Wait, any_of
+from agent_events.options import Options
+from agent_events.parts import CallStatus
+from agent_events.request import Tool
+
+Literals = ClassVar[tuple[str, ...]]
+
+_CALL_BEGINNING = re.compile(r"\s*|\n*[\w<]\S*\s*")
+
+
+class Grammar:
+    """Reads think tags alone. A family adds its markers, and reads what follows an opener in `block`."""
+
+    openers: Literals = ()
+    closers: Literals = ()
+    """What ends a call. A family with none ends its calls where their JSON ends."""
+    separators: Literals = ()
+    """Markers within and around calls. Out of place they are dropped, like closers."""
+    turn_ends: Literals = ()
+    think_openers: Literals = ("<think>",)
+    think_closers: Literals = ("</think>",)
+    calls_end_reasoning: ClassVar[bool] = False
+    padding: ClassVar[str | None] = None
+    """The characters that may stand between a call's body and its closer. By default, whitespace."""
+
+    def __init__(self, scanner: Scanner, out: Output, options: Options) -> None:
+        self.scanner = scanner
+        self.out = out
+        tools = options.get("tools")
+        self.knows_tools = tools is not None
+        self.tools = {tool.name: tool for tool in map(Tool.of, tools or ())}
+        self.literals = (*self.openers, *self.closers, *self.separators, *self.turn_ends)
+        self._think = options.get("think")
+
+    @property
+    def markers(self) -> Markers:
+        return any_of(*self.literals)
+
+    def lead(self) -> Wait[None]:
+        """Reads what needs no opener at the start of the text, or after markup."""
+        yield from ()
+
+    def block(self, opener: str) -> Wait[None]:
+        raise NotImplementedError
+
+    def read(self) -> Wait[None]:
+        scanner, out = self.scanner, self.out
+        tags = (*self.think_openers, *self.think_closers) if self._think else ()
+        in_text = any_of(*tags, *self.literals)
+        in_reasoning = any_of(*tags, *self.turn_ends, *(self.openers if self.calls_end_reasoning else ()))
+        if self._think == "open":
+            out.markup(thinking=True)
+        while True:
+            if not out.thinking:
+                yield from self.lead()
+            marker = yield from scanner.until(in_reasoning if out.thinking else in_text, out.write)
+            if not marker:
+                break
+            scanner.take(len(marker))
+            if marker in self.openers:
+                yield from self.block(marker)
+            else:
+                out.markup(thinking=marker in self.think_openers)
+        out.close()
+
+    def close_call(self, call: Call, body: CallStatus) -> Wait[None]:
+        """Reads a call's closer and ends the call. `body` is what its text so far amounts to."""
+        ahead = yield from self.scanner.ahead(self.markers)
+        surplus = ahead.text.strip(self.padding)
+        status: CallStatus = "invalid"
+        if ahead.marker in self.closers or (not surplus and ahead.marker in self.turn_ends):
+            self.scanner.take_through(ahead)
+            if surplus:
+                call.write(ahead.text)
+            elif body == "complete":
+                status = body
+        elif ahead.at_end and not surplus:
+            self.scanner.take_through(ahead)
+            status = "incomplete" if self.out.stopped_short else body
+        call.end(status)
+
+    def unreadable_call(self, name: str = "") -> Wait[None]:
+        """Keeps all up to the next marker as a call that cannot run."""
+        call = self.out.call(name)
+        marker = yield from self.scanner.until(self.markers, call.write)
+        call.end("invalid" if marker else "incomplete")
+
+    def mention_or_unreadable_call(self, opener: str) -> Wait[None]:
+        """An opener that no call follows. In a sentence, with no closer, the model only speaks of it."""
+        ahead = yield from self.scanner.ahead(self.markers)
+        if ahead.marker in self.closers or _CALL_BEGINNING.fullmatch(ahead.text):
+            yield from self.unreadable_call()
+        else:
+            self.out.write(opener)

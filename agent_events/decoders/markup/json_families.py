@@ -1,0 +1,203 @@
+"""The families whose calls are JSON amid the text."""
+
+import re
+from typing import Any
+
+from agent_events.decoders.markup.json_calls import (
+    ARGUMENT_KEYS,
+    LABEL_KEYS,
+    JsonGrammar,
+    has_arguments,
+    name_in,
+)
+from agent_events.decoders.markup.scanner import Wait, any_of
+from agent_events.jsontext import parse_object
+from agent_events.request import Tool
+
+_ONE_WORD = re.compile(r"\s*[\w.:/-]+\s*")
+_KIMI_ID = re.compile(r"(?:functions\.)?(.*?)(?:(?:^|:)\d+)?", re.DOTALL)
+
+
+class Hermes(JsonGrammar):
+    """`<tool_call>{"name": …, "arguments": {…}}</tool_call>`"""
+
+    openers = ("<tool_call>",)
+    closers = ("</tool_call>",)
+    turn_ends = ("<|im_end|>", "<|endoftext|>")
+    calls_end_reasoning = True
+
+    def block(self, opener: str) -> Wait[None]:
+        if (yield from self.scanner.sees("{")):
+            yield from self.scanner.skip_space()
+            yield from self.close_call(*(yield from self.envelope()))
+        else:
+            yield from self.mention_or_unreadable_call(opener)
+
+
+class Mistral(JsonGrammar):
+    """`[TOOL_CALLS]` and then an array of envelopes, or `name[CALL_ID]id[ARGS]{…}`."""
+
+    openers = ("[TOOL_CALLS]",)
+    separators = ("[CALL_ID]", "[ARGS]")
+    turn_ends = ("</s>",)
+    next_call = (', {"name"', ',{"name"')
+    think_openers = ("[THINK]", "<think>")
+    think_closers = ("[/THINK]", "</think>")
+
+    def block(self, opener: str) -> Wait[None]:
+        if not (yield from self.scanner.sees(*self.literals)) and (yield from self.scanner.sees("[", "{")):
+            yield from self._array()
+        else:
+            yield from self._compact(opener)
+
+    def _array(self) -> Wait[None]:
+        scanner = self.scanner
+        self.out.markup()
+        yield from scanner.accept("[")
+        while True:
+            yield from scanner.skip_space()
+            if scanner.exhausted or (yield from scanner.sees(*self.literals)):
+                return
+            if (yield from scanner.accept("]")):
+                return
+            if (yield from scanner.sees("{")):
+                call, status = yield from self.envelope()
+            else:
+                call, status = self.out.call(), "invalid"
+                yield from scanner.until(any_of("]", *self.next_call, *self.literals), call.write)
+            call.end(status)
+            if not ((yield from scanner.accept(",")) or (yield from scanner.sees("]", "{"))):
+                return
+
+    def _compact(self, opener: str) -> Wait[None]:
+        # Engines that skip special tokens may leave nothing between the name and the brace.
+        header_ends = any_of("{", *self.literals)
+        name = yield from self.scanner.ahead(header_ends)
+        if not (name.marker in self.separators or (name.marker == "{" and _ONE_WORD.fullmatch(name.text))):
+            yield from self.mention_or_unreadable_call(opener)
+            return
+        self.scanner.take(len(name.text))
+        provider_id = ""
+        if (yield from self.scanner.accept("[CALL_ID]")):
+            provider_id = self.scanner.take(len((yield from self.scanner.ahead(header_ends)).text))
+        call = self.out.call(name.text.strip(), provider_id.strip())
+        if (yield from self.scanner.accept("[ARGS]")) or (yield from self.scanner.sees("{")):
+            call.end((yield from self.arguments(call)))
+        else:
+            marker = yield from self.scanner.until(self.markers, call.write)
+            call.end("invalid" if marker else "incomplete")
+
+
+class Llama3(JsonGrammar):
+    """Envelopes with `;` between them, after `<|python_tag|>` or in place of the answer."""
+
+    openers = ("<|python_tag|>",)
+    turn_ends = ("<|eom_id|>", "<|eot_id|>", "<|end_of_text|>")
+    next_call = ('; {"', ';{"', ';\n{"')
+
+    def block(self, opener: str) -> Wait[None]:
+        if (yield from self.scanner.sees("{")):
+            yield from self._calls()
+        else:
+            yield from self.unreadable_call()
+
+    def lead(self) -> Wait[None]:
+        """With no tag, only its keys and its name tell a call from an answer in JSON."""
+        scanner = self.scanner
+        if not (yield from scanner.sees("{")):
+            return
+        keys = (f'"{key}"' for key in (*LABEL_KEYS, *ARGUMENT_KEYS))
+        if not (yield from scanner.sees(*keys, start=scanner.text.index("{") + 1)):
+            return
+        _, head = yield from self.envelope_head()
+        if not self._may_be_call(head):
+            return
+        if "name" in head and self.knows_tools:
+            yield from self._calls()
+            return
+        text, closed = yield from self.whole_json()
+        fields = parse_object(text) or head
+        if not (name_in(text) and self._may_be_call(fields | {"name": name_in(text)})):
+            self.out.write(text)
+            return
+        call, status = self.whole_envelope(text.lstrip(), closed)
+        call.end(status)
+        yield from scanner.accept(";")
+        yield from self._calls()
+
+    def _may_be_call(self, fields: dict[str, Any]) -> bool:
+        name = fields.get("name")
+        named_well = name is None or (isinstance(name, str) and (name in self.tools or not self.knows_tools))
+        return named_well and has_arguments(fields) and fields.keys() <= {*LABEL_KEYS, *ARGUMENT_KEYS}
+
+    def _calls(self) -> Wait[None]:
+        while (yield from self.scanner.sees("{")):
+            yield from self.scanner.skip_space()
+            call, status = yield from self.envelope()
+            call.end(status)
+            yield from self.scanner.accept(";")
+
+
+class Sectioned(JsonGrammar):
+    """Calls within a section, each a header and bare arguments with a marker between them."""
+
+    def block(self, opener: str) -> Wait[None]:
+        section, _ = self.openers
+        if opener == section:
+            self.out.markup()
+            return
+        header = yield from self.scanner.ahead(self.markers)
+        if header.marker == self.separators[0]:
+            self.scanner.take_through(header)
+            yield from self.call(header.text.strip())
+        else:
+            yield from self.unreadable_call()
+
+    def call(self, header: str) -> Wait[None]:
+        raise NotImplementedError
+
+
+class DeepSeek(Sectioned):
+    """V3.1's header is the name. V3's is `function`, and the name and a code fence follow it."""
+
+    openers = ("<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>")
+    closers = ("<｜tool▁call▁end｜>",)
+    separators = ("<｜tool▁sep｜>", "<｜tool▁calls▁end｜>")
+    turn_ends = ("<｜end▁of▁sentence｜>",)
+    padding = " \t\r\n`"
+
+    def call(self, header: str) -> Wait[None]:
+        scanner = self.scanner
+        if header == "function" and not (yield from scanner.sees("{")):
+            name = yield from scanner.ahead(any_of("\n", "`", "{", *self.literals))
+            header = scanner.take(len(name.text)).strip()
+        if (yield from scanner.accept("```")):
+            yield from scanner.accept("json")
+        call = self.out.call(header)
+        yield from self.close_call(call, (yield from self.arguments(call)))
+
+
+class Kimi(Sectioned):
+    """The header is the call's id, such as `functions.tide:0`, and holds the name unless it is a number."""
+
+    openers = ("<|tool_calls_section_begin|>", "<|tool_call_begin|>")
+    closers = ("<|tool_call_end|>",)
+    separators = ("<|tool_call_argument_begin|>", "<|tool_calls_section_end|>")
+    turn_ends = ("<|im_end|>",)
+    calls_end_reasoning = True
+
+    def call(self, header: str) -> Wait[None]:
+        found = _KIMI_ID.fullmatch(header)
+        name = found[1] if found else ""
+        call = self.out.call(name, header)
+        status = yield from self.arguments(call)
+        if not name and (arguments := call.parsed()) is not None:
+            fitting = [tool for tool in self.tools.values() if _takes(tool, arguments)]
+            if len(fitting) == 1:
+                call.name_late(fitting[0].name)
+        yield from self.close_call(call, status)
+
+
+def _takes(tool: Tool, arguments: dict[str, Any]) -> bool:
+    schema: dict[str, Any] = tool.parameters or {}
+    return set(schema.get("required") or ()) <= arguments.keys() <= set(schema.get("properties") or ())

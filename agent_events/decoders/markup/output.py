@@ -1,0 +1,99 @@
+"""What a grammar writes to: the turn, less the whitespace that only separates markup."""
+
+from functools import partial
+
+from agent_events.decoders.markup.scanner import Sink
+from agent_events.jsontext import parse_object, whole_characters
+from agent_events.parts import CallStatus, Executor
+from agent_events.turn import OpenCall, TurnBuilder
+
+
+class Held:
+    """Text of any length that has to wait. It counts toward the turn's limit meanwhile."""
+
+    def __init__(self, turn: TurnBuilder) -> None:
+        self._turn = turn
+        self._pieces: list[str] = []
+
+    def add(self, text: str) -> None:
+        self._turn.spend(len(text))
+        self._pieces.append(text)
+
+    def release(self) -> str:
+        text = "".join(self._pieces)
+        self._pieces.clear()
+        self._turn.spend(-len(text))
+        return text
+
+
+class Call:
+    """A call that a grammar is reading."""
+
+    def __init__(self, turn: TurnBuilder, call: OpenCall) -> None:
+        self._turn = turn
+        self._call = call
+        self.write: Sink = partial(turn.arguments, call)
+
+    def parsed(self) -> dict[str, object] | None:
+        return parse_object(self._call.arguments.joined())
+
+    def name_late(self, name: str) -> None:
+        self._call.name = name
+
+    def identify_late(self, provider_id: str) -> None:
+        """Our own id has gone out by now, so this one is only kept for history."""
+        self._turn.spend(len(provider_id))
+        self._call.provider_id = whole_characters(provider_id)
+
+    def end(self, status: CallStatus) -> None:
+        self._turn.end_call(self._call, "invalid" if status == "complete" and not self._call.name else status)
+
+
+class Output:
+    def __init__(self, turn: TurnBuilder) -> None:
+        self.thinking = False
+        self._turn = turn
+        self._emit: Sink = turn.text
+        self._space = Held(turn)
+        self._blank = True
+        """Whether only whitespace has come since the last markup."""
+        self._saw_markup = False
+
+    @property
+    def stopped_short(self) -> bool:
+        """Once the stream is over: whether something other than the model ended it."""
+        return bool(self._turn._failure) or self._turn._reason not in ("stop", "tool_calls")
+
+    def write(self, text: str) -> None:
+        if self._blank:
+            if not text.strip():
+                self._space.add(text)
+                return
+            text, self._blank = self._space.release() + text, False
+        self._emit(text)
+
+    def markup(self, *, thinking: bool = False) -> None:
+        """Markup came, and what follows it is reasoning or text."""
+        self._space.release()
+        self._blank = self._saw_markup = True
+        self.thinking = thinking
+        self._emit = self._turn.reasoning if thinking else self._turn.text
+
+    def call(
+        self,
+        name: str = "",
+        provider_id: str | None = None,
+        *,
+        executor: Executor = "client",
+        tool_type: str = "function",
+    ) -> Call:
+        self.markup()
+        turn = self._turn
+        return Call(turn, turn.open_call(name, provider_id, executor=executor, tool_type=tool_type))
+
+    def hold(self) -> Held:
+        return Held(self._turn)
+
+    def close(self) -> None:
+        if not self._saw_markup:
+            self._emit(self._space.release())

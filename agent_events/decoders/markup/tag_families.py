@@ -1,0 +1,177 @@
+"""The families that write each argument between tags, with no type. We write the JSON for them."""
+
+import re
+from typing import ClassVar
+
+from agent_events.decoders.markup.grammar import Grammar
+from agent_events.decoders.markup.output import Call
+from agent_events.decoders.markup.scanner import Ahead, Markers, Sink, Wait, any_of
+from agent_events.decoders.markup.values import as_json, quoted, types_of
+
+_GLM_NAME = re.compile(r"\n*([\w.:/-]+)\s*")
+_QWEN_ENDING = re.compile(r"\n?</function>\s*</tool_call>")
+
+
+class TagGrammar(Grammar):
+    openers = ("<tool_call>",)
+    closers = ("</tool_call>",)
+    calls_end_reasoning = True
+    key_opener: ClassVar[str]
+    key_closer: ClassVar[str]
+    value_closer: ClassVar[str]
+    value_ends: ClassVar[Markers]
+    """The value's closer, and all that ends a value which lacks it."""
+
+    def open_value(self) -> Wait[bool]:
+        """Reads what stands between a key and its value, and says if it was there."""
+        raise NotImplementedError
+
+    def close_value(self) -> Wait[bool]:
+        """Reads what follows a value, and says if the value is whole."""
+        raise NotImplementedError
+
+    def surely_ends_call(self, text: str) -> bool:
+        """Whether this text in a value ends the call, when nothing in sight decides it."""
+        return False
+
+    def parameters(self, call: Call, name: str) -> Wait[bool]:
+        """Streams the parameters as a JSON object, all but its last brace. Says if each was whole."""
+        scanner, comma = self.scanner, ""
+        call.write("{")
+        while (yield from scanner.sees(self.key_opener)):
+            yield from scanner.skip_space()
+            key = yield from scanner.ahead(any_of(self.key_closer, *self.literals), len(self.key_opener))
+            if key.marker != self.key_closer:
+                return False
+            scanner.take(len(self.key_opener))
+            scanner.take_through(key)
+            call.write(f"{comma}{quoted(key.text.strip())}:")
+            if not (yield from self.open_value()):
+                return False
+            yield from self._value(call, types_of(self.tools.get(name), key.text.strip()))
+            if not (yield from self.close_value()):
+                return False
+            comma = ","
+        return True
+
+    def abandon(self, call: Call) -> Wait[None]:
+        """Keeps the rest of a broken call as it was written."""
+        marker = yield from self.scanner.until(self.markers, call.write)
+        call.end("invalid" if marker else "incomplete")
+
+    def _value(self, call: Call, types: set[str]) -> Wait[None]:
+        if (yield from self._is_string(types)):
+            call.write('"')
+            yield from self._value_text(lambda text: call.write(quoted(text)[1:-1]))
+            call.write("" if self.scanner.exhausted else '"')
+        else:
+            held = self.out.hold()
+            yield from self._value_text(held.add)
+            call.write(held.release() if self.scanner.exhausted else as_json(held.release(), types))
+
+    def _is_string(self, types: set[str]) -> Wait[bool]:
+        """Whether the value can only be a string, so that it need not wait for its end."""
+        if "string" not in types or len(types) == 1:
+            return "string" in types
+        if types & {"array", "object"} and (yield from self.scanner.sees("[", "{")):
+            return False
+        ahead = yield from self.scanner.ahead(self.value_ends)
+        return not (ahead.marker or ahead.at_end)
+
+    def _value_text(self, sink: Sink) -> Wait[None]:
+        """Other markers are part of a value if its closer comes before the next key."""
+        scanner = self.scanner
+        while marker := (yield from scanner.until(self.value_ends, sink)):
+            if marker.strip() in (self.value_closer, self.key_opener):
+                return
+            ahead = yield from scanner.ahead(any_of(self.value_closer, self.key_opener))
+            if not self._is_quoted(ahead):
+                return
+            # The closer, or the line break before it, may straddle the edge of what was in sight.
+            sink(scanner.take(max(len(marker), len(ahead.text) - self.value_ends.longest)))
+
+    def _is_quoted(self, ahead: Ahead) -> bool:
+        if ahead.marker:
+            return ahead.marker == self.value_closer
+        return not self.surely_ends_call(ahead.text) and (not ahead.at_end or self.out.stopped_short)
+
+
+class Qwen3Coder(TagGrammar):
+    """`<tool_call><function=name><parameter=key>value</parameter></function></tool_call>`"""
+
+    turn_ends = ("<|im_end|>", "<|endoftext|>")
+    key_opener, key_closer, value_closer = "<parameter=", ">", "</parameter>"
+    value_ends = any_of(
+        *(
+            line_break + marker
+            for marker in (value_closer, key_opener, "</function>", "<tool_call>", "</tool_call>", *turn_ends)
+            for line_break in ("\n", "")
+        )
+    )
+
+    def block(self, opener: str) -> Wait[None]:
+        scanner = self.scanner
+        if not (yield from scanner.accept("<function=")):
+            yield from self.mention_or_unreadable_call(opener)
+            return
+        while True:
+            name = yield from scanner.ahead(any_of(">", *self.literals))
+            if name.marker != ">":
+                yield from self.unreadable_call()
+                return
+            scanner.take_through(name)
+            call = self.out.call(name.text.strip())
+            whole = yield from self.parameters(call, name.text.strip())
+            if not (whole and (yield from scanner.accept("</function>"))):
+                yield from self.abandon(call)
+                return
+            call.write("}")
+            if not (yield from scanner.accept("<function=")):
+                yield from self.close_call(call, "complete")
+                return
+            call.end("complete")
+
+    def open_value(self) -> Wait[bool]:
+        self.scanner.take(len((yield from self.scanner.at(any_of("\n")))))
+        return True
+
+    def close_value(self) -> Wait[bool]:
+        yield from self.scanner.accept(self.value_closer)
+        return True
+
+    def surely_ends_call(self, text: str) -> bool:
+        return bool(_QWEN_ENDING.match(text))
+
+
+class Glm(TagGrammar):
+    """`<tool_call>name<arg_key>key</arg_key><arg_value>value</arg_value></tool_call>`"""
+
+    turn_ends = ("<|user|>", "<|observation|>", "<|endoftext|>")
+    key_opener, key_closer, value_closer = "<arg_key>", "</arg_key>", "</arg_value>"
+    value_ends = any_of(value_closer, key_opener, "<tool_call>", "</tool_call>", *turn_ends)
+
+    def block(self, opener: str) -> Wait[None]:
+        scanner = self.scanner
+        header = yield from scanner.ahead(any_of(self.key_opener, *self.literals))
+        if not (_GLM_NAME.fullmatch(header.text) or header.marker == self.key_opener):
+            yield from self.mention_or_unreadable_call(opener)
+            return
+        name = scanner.take(len(header.text)).strip()
+        call = self.out.call(name)
+        whole = yield from self.parameters(call, name)
+        if not whole or (yield from self._cut_in_key()):
+            yield from self.abandon(call)
+            return
+        call.write("}")
+        yield from self.close_call(call, "complete" if _GLM_NAME.fullmatch(name) else "invalid")
+
+    def _cut_in_key(self) -> Wait[bool]:
+        ahead = yield from self.scanner.ahead(self.markers)
+        rest = self.scanner.text.strip()
+        return ahead.at_end and bool(rest) and self.key_opener.startswith(rest)
+
+    def open_value(self) -> Wait[bool]:
+        return bool((yield from self.scanner.accept("<arg_value>")))
+
+    def close_value(self) -> Wait[bool]:
+        return bool((yield from self.scanner.accept(self.value_closer)))

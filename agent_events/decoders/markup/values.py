@@ -1,0 +1,81 @@
+"""Gives an untyped value the type that its tool's schema asks for."""
+
+import json
+from typing import Any
+
+from agent_events.jsontext import parse
+from agent_events.request import Tool
+
+_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+# Chat templates print these as Python does, and models learn that.
+_CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+
+
+def types_of(tool: Tool | None, key: str) -> set[str]:
+    """The JSON types that a parameter may have. One that is not declared is a string."""
+    root = (tool and tool.parameters) or {}
+    declared = [
+        properties[key]
+        for schema in _alternatives(root, root)
+        if isinstance(properties := schema.get("properties"), dict) and key in properties
+    ]
+    if not declared:
+        return {"string"}
+    types: set[str] = set()
+    for schema in _alternatives({"anyOf": declared}, root):
+        types.update(str(name).lower() for name in _listed(schema.get("type")))
+        constants = [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
+        types.update(_TYPES.get(type(constant), "string") for constant in constants)
+        if schema.get("nullable"):
+            types.add("null")
+    return {"number" if name == "integer" else name for name in types} or set(_TYPES.values())
+
+
+def as_json(text: str, types: set[str]) -> str:
+    """The value's own text if that is JSON of one of the types, and else the value as a string."""
+    literal = text.strip()
+    if "string" not in types or literal in ("True", "False"):
+        literal = _CONSTANTS.get(literal.lower(), literal)
+    try:
+        found = _TYPES[type(parse(literal, allow_nan=False))]
+    except ValueError:
+        return quoted(text)
+    fits = found in types or (found == "null" and "string" not in types)
+    return literal if fits and found != "string" else quoted(text)
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _alternatives(schema: Any, root: Any) -> list[dict[str, Any]]:
+    """The schema, and all that its unions and local references lead to."""
+    found: dict[int, dict[str, Any]] = {}
+    waiting = [schema]
+    while waiting:
+        schema = waiting.pop()
+        if isinstance(schema, dict) and id(schema) not in found:
+            found[id(schema)] = schema
+            for union in ("anyOf", "oneOf", "allOf"):
+                waiting += _listed(schema.get(union))
+            if isinstance(reference := schema.get("$ref"), str):
+                waiting.append(_resolve(reference, root))
+    return list(found.values())
+
+
+def _resolve(reference: str, schema: Any) -> Any:
+    for step in reference.split("/")[1:]:
+        schema = schema.get(step) if isinstance(schema, dict) else None
+    return schema
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
