@@ -1,0 +1,311 @@
+"""A response's items, each with its whole lifecycle."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from agent_events.events import Failure, FinishReason, Usage
+from agent_events.parts import Citation, Native, Opaque, ProviderResult, Signature, ToolCall
+from agent_events.translators.openai_responses.calls import LIFECYCLES, Lifecycle, item_for
+from agent_events.translators.provider.blocks import Block, Call, Extra, Fields, Passage, Writer
+from agent_events.translators.provider.wire import (
+    named_frame,
+    openai_error_body,
+    status_of,
+    template_of,
+    url_citation,
+)
+from agent_events.translators.signatures import for_client
+
+_INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter", "paused": None}
+_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
+
+
+class _Shape(NamedTuple):
+    """How one kind of text sits in its item."""
+
+    part_type: str
+    text_events: str
+    text_field: str = "text"
+    part_events: str = "content_part"
+    list_field: str = "content"
+
+
+_SHAPES = {
+    "text": _Shape("output_text", "output_text"),
+    "refusal": _Shape("refusal", "refusal", text_field="refusal"),
+    "reasoning": _Shape("reasoning_text", "reasoning_text"),
+    "summary": _Shape("summary_text", "reasoning_summary_text", "text", "reasoning_summary_part", "summary"),
+}
+
+
+@dataclass(slots=True)
+class _Item:
+    fields: Fields
+    place: Fields
+    """What every event inside the item says of it."""
+    native_id: str | None = None
+    pieces: list[str] = field(default_factory=list)
+
+
+class _OpenPart(NamedTuple):
+    passage: Passage
+    shape: _Shape
+    fields: Fields
+    place: Fields
+
+
+class ResponseWriter(Writer):
+    """A message stays open beside a call in progress, so that text which goes on is not split around it."""
+
+    protocol = "openai-responses"
+
+    def __init__(self, response_id: str, model: str, echo: Fields) -> None:
+        super().__init__(response_id, model)
+        self._output: list[Fields] = []
+        self._response: Fields = {
+            "id": response_id,
+            "object": "response",
+            "created_at": int(time.time()),
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "model": model,
+            "output": self._output,
+            "usage": None,
+            **echo,
+        }
+        self._sequence = -1
+        self._by_id: dict[str, Fields] = {}
+        self._prose: _Item | None = None
+        self._part: _OpenPart | None = None
+        self._calls: dict[Call, _Item] = {}
+        self._send("created", response=self._response)
+        self._send("in_progress", response=self._response)
+
+    def write_passage(self, passage: Passage) -> None:
+        native = self._own(passage.native)
+        if passage.kind == "reasoning":
+            self._write_reasoning(passage, native)
+        elif passage.unsent:
+            prose = self._prose
+            if not (prose and prose.fields["type"] == "message" and prose.native_id == native.get("id")):
+                self.end_passages()
+                self._prose = self._add({**native, "type": "message", "role": "assistant", "content": []})
+            self._open_part(passage, _SHAPES[passage.kind])
+
+    def end_passages(self, *, cut: bool = False) -> None:
+        self._end_part()
+        if item := self._prose:
+            self._prose = None
+            self._done(item, "incomplete" if cut else "completed")
+
+    def expresses(self, call: ToolCall) -> bool:
+        return item_for(call, self._own(call.native)) is not None
+
+    def begin_call(self, call: Call) -> None:
+        part = call.part
+        if call.is_whole or (self._prose and self._prose.fields["type"] == "reasoning"):
+            self.end_passages()
+        self._write_signature_of(call)
+        fields = item_for(part, self._own(part.native))
+        assert fields is not None
+        input_field, input_events, phases = LIFECYCLES.get(fields["type"], Lifecycle())
+        if call.is_whole and part.arguments and input_field:
+            call.unsent[:] = [fields.get(input_field) or ""]
+        item = self._calls[call] = self._add(fields | ({input_field: ""} if input_field else {}))
+        for phase in phases[:1]:
+            self._send(f"{fields['type']}.{phase}", **item.place)
+        if input_events:
+            self._stream(call, input_events, item.place, item.pieces)
+
+    def end_call(self, call: Call) -> None:
+        self.end_passages()
+        item, part = self._calls.pop(call), call.part
+        call.append = None
+        finished = item_for(part, self._own(part.native)) or {}
+        item.fields |= finished | {"id": item.fields["id"]}
+        kind, status = item.fields["type"], finished.get("status")
+        input_field, input_events, phases = LIFECYCLES.get(kind, Lifecycle())
+        given = {input_field: "".join(item.pieces)} if input_field else {}
+        item.fields |= given
+        if part.status != "complete":
+            self._done(item, "incomplete")
+            return
+        if input_events:
+            name = {"name": part.name} if kind == "function_call" else {}
+            self._send(f"{input_events}.done", **item.place, **name, **given)
+        if status == "failed" or finished.get("error"):
+            phases = ("in_progress", "failed") if kind.startswith("mcp_") else ()
+        for phase in phases[1:]:
+            self._send(f"{kind}.{phase}", **item.place)
+        self._done(item, status)
+        self._write_signature_of(call)
+
+    def retract_call(self, call: ToolCall) -> None:
+        for fields in self._output:
+            if fields.get("call_id") == call.call_id:
+                fields["status"] = "incomplete"
+
+    def write_extra(self, part: Extra) -> None:
+        if isinstance(part, Opaque) and part.issuer == self.protocol:
+            self._write_whole(part.block)
+        elif isinstance(part, ProviderResult) and (native := self._own(part.native)):
+            self._write_whole(native | ({"call_id": part.call_id} if native.get("call_id") else {}))
+        elif not self._is_in_its_call(part):
+            super().write_extra(part)
+
+    def finish(self, reason: FinishReason, usage: Usage | None) -> None:
+        status = "incomplete" if reason in _INCOMPLETE_REASONS else "completed"
+        details = {"reason": _INCOMPLETE_REASONS[reason]} if status == "incomplete" else None
+        self._response |= {"status": status, "incomplete_details": details, "usage": _usage(usage)}
+        self._send(status, response=self._response)
+
+    def fail(self, failure: Failure, usage: Usage | None) -> None:
+        self.end_passages(cut=True)
+        for item in self._calls.values():
+            self._done(item, "incomplete")
+        code = "rate_limit_exceeded" if status_of(failure) == 429 else "server_error"
+        error = {"code": code, "message": failure.message}
+        self._response |= {"status": "failed", "error": error, "usage": _usage(usage)}
+        self._send("failed", response=self._response)
+        # The SDKs raise only for this event, and between them they need it both flat and nested.
+        flat = {"code": failure.code, "message": failure.message, "param": None}
+        self._send_event({"type": "error", **flat, **openai_error_body(failure)})
+
+    def body(self) -> Fields:
+        return self._response
+
+    def _write_reasoning(self, passage: Passage, native: Fields) -> None:
+        if not passage.unsent:
+            if passage.signature:
+                self._write_encrypted(passage.signature, passage.native)
+                passage.signature = None
+            return
+        self.end_passages()
+        # What OpenAI's own models show of their reasoning is a summary.
+        is_summary = bool(native) and not native.get("content")
+        lists: Fields = {"summary": []} if is_summary else {"summary": [], "content": []}
+        self._prose = self._add({"id": native.get("id"), "type": "reasoning", **lists})
+        self._open_part(passage, _SHAPES["summary" if is_summary else "reasoning"])
+
+    def _write_encrypted(self, signature: Signature, native: Native | None) -> None:
+        encrypted = {"encrypted_content": for_client(self.protocol, signature, native)}
+        native_id = self._own(native).get("id")
+        if native_id in self._by_id:  # it is bound to that item, which only the last event can still change
+            self._by_id[native_id] |= encrypted
+        else:
+            self._write_whole({"id": native_id, "type": "reasoning", "summary": [], **encrypted})
+
+    def _write_signature_of(self, call: Call) -> None:
+        if signature := call.take_signature():
+            self._write_encrypted(signature, None)
+
+    def _is_in_its_call(self, part: Extra) -> bool:
+        """OpenAI's items for the tools that it runs hold their own results."""
+        return isinstance(part, ProviderResult) and part.call_id in self._by_id
+
+    def _open_part(self, passage: Passage, shape: _Shape) -> None:
+        self._end_part()
+        item = self._prose
+        assert item is not None
+        parts = item.fields[shape.list_field]
+        place = item.place | {f"{shape.list_field}_index": len(parts)}
+        fields: Fields = {"type": shape.part_type, shape.text_field: ""}
+        if passage.kind == "text":
+            fields |= {"annotations": [], "logprobs": []}
+        parts.append(fields)
+        self._send(f"{shape.part_events}.added", **place, part=fields)
+        self._part, item.pieces = _OpenPart(passage, shape, fields, place), []
+        self._stream(passage, shape.text_events, place | _logprobs(passage), item.pieces)
+
+    def _end_part(self) -> None:
+        if not (self._part and self._prose):
+            return
+        (passage, shape, fields, place), self._part = self._part, None
+        text = fields[shape.text_field] = "".join(self._prose.pieces)
+        if passage.kind == "text":
+            annotations = (self._annotation(citation, len(text)) for citation in passage.citations)
+            for position, annotation in enumerate(filter(None, annotations)):
+                fields["annotations"].append(annotation)
+                self._send(
+                    "output_text.annotation.added", **place, annotation_index=position, annotation=annotation
+                )
+            passage.citations = []
+        if passage.signature and passage.kind == "reasoning":
+            encrypted = for_client(self.protocol, passage.signature, passage.native)
+            self._prose.fields["encrypted_content"] = encrypted
+            passage.signature = None
+        passage.append = None
+        self._send(f"{shape.text_events}.done", **place, **_logprobs(passage), **{shape.text_field: text})
+        self._send(f"{shape.part_events}.done", **place, part=fields)
+
+    def _annotation(self, citation: Citation, length: int) -> Fields | None:
+        if native := self._own(citation.native):
+            return native
+        if fields := url_citation(citation, 0, length):
+            return {"type": "url_citation", **fields}
+        self._leave_out("a citation with no URL")
+        return None
+
+    def _stream(self, block: Block, events: str, place: Fields, pieces: list[str]) -> None:
+        frame = named_frame({"type": f"response.{events}.delta", **place, "delta": ""})
+        template = template_of(frame).removesuffix(b"}\n\n") + b',"sequence_number":%d}\n\n'
+
+        def append(piece: str) -> bytes:
+            pieces.append(piece)
+            self._sequence += 1
+            return template % (to_json(piece), self._sequence)
+
+        block.append = append
+        self._send_unsent(block)
+
+    def _write_whole(self, fields: Fields) -> None:
+        self.end_passages()
+        self._done(self._add(fields), fields.get("status"))
+
+    def _add(self, fields: Fields) -> _Item:
+        index, native_id = len(self._output), fields.get("id")
+        item_id = native_id
+        if not item_id or item_id in self._by_id:
+            item_id = f"{_ID_PREFIXES.get(fields['type'], 'item')}_ae_{self._id.replace('-', '')}_{index}"
+        fields = fields | {"id": item_id}
+        if "status" in fields or fields["type"] in ("message", "reasoning"):
+            fields["status"] = "in_progress"
+        self._send("output_item.added", output_index=index, item=fields)
+        self._output.append(fields)
+        self._by_id[item_id] = fields
+        return _Item(fields, {"item_id": item_id, "output_index": index}, native_id)
+
+    def _done(self, item: _Item, status: str | None) -> None:
+        if status or "status" in item.fields:
+            item.fields["status"] = status or "completed"
+        self._send("output_item.done", output_index=item.place["output_index"], item=item.fields)
+
+    def _send(self, name: str, /, **fields: Any) -> None:
+        self._send_event({"type": f"response.{name}", **fields})
+
+    def _send_event(self, event: Fields) -> None:
+        self._sequence += 1
+        self.frames.append(named_frame(event | {"sequence_number": self._sequence}))
+
+
+def _logprobs(passage: Passage) -> Fields:
+    return {"logprobs": []} if passage.kind == "text" else {}
+
+
+def _usage(usage: Usage | None) -> Fields | None:
+    if usage is None:
+        return None
+    return {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": {
+            "cached_tokens": usage.cache_read_tokens or 0,
+            "cache_write_tokens": usage.cache_write_tokens or 0,
+        },
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }
