@@ -9,22 +9,20 @@ from agent_events.options import Options
 from agent_events.parts import CallStatus
 from agent_events.request import Tool
 
-Literals = ClassVar[tuple[str, ...]]
-
 _CALL_BEGINNING = re.compile(r"\s*|\n*[\w<]\S*\s*")
 
 
 class Grammar:
     """Reads think tags alone. A family adds its markers, and reads what follows an opener in `block`."""
 
-    openers: Literals = ()
-    closers: Literals = ()
+    openers: ClassVar[tuple[str, ...]] = ()
+    closers: ClassVar[tuple[str, ...]] = ()
     """What ends a call. A family with none ends its calls where their JSON ends."""
-    separators: Literals = ()
+    separators: ClassVar[tuple[str, ...]] = ()
     """Markers within and around calls. Out of place they are dropped, like closers."""
-    turn_ends: Literals = ()
-    think_openers: Literals = ("<think>",)
-    think_closers: Literals = ("</think>",)
+    turn_ends: ClassVar[tuple[str, ...]] = ()
+    think_openers: ClassVar[tuple[str, ...]] = ("<think>",)
+    think_closers: ClassVar[tuple[str, ...]] = ("</think>",)
     calls_end_reasoning: ClassVar[bool] = False
     padding: ClassVar[str | None] = None
     """The characters that may stand between a call's body and its closer. By default, whitespace."""
@@ -83,18 +81,24 @@ class Grammar:
         elif ahead.at_end and not surplus:
             self.scanner.take_through(ahead)
             status = "incomplete" if self.out.stopped_short else body
+        elif not surplus:
+            self.scanner.take(len(ahead.text))
         call.end(status)
 
     def unreadable_call(self, name: str = "") -> Wait[None]:
         """Keeps all up to the next marker as a call that cannot run."""
-        call = self.out.call(name)
+        yield from self.abandon(self.out.call(name))
+
+    def abandon(self, call: Call) -> Wait[None]:
+        """Keeps the rest of a broken call as it was written."""
         marker = yield from self.scanner.until(self.markers, call.write)
         call.end("invalid" if marker else "incomplete")
 
     def mention_or_unreadable_call(self, opener: str) -> Wait[None]:
-        """An opener that no call follows. In a sentence, with no closer, the model only speaks of it."""
+        """An opener that no call follows. In reasoning, or with no closer, the model only speaks of it."""
         ahead = yield from self.scanner.ahead(self.markers)
-        if ahead.marker in self.closers or _CALL_BEGINNING.fullmatch(ahead.text):
+        is_call = ahead.marker in self.closers or _CALL_BEGINNING.fullmatch(ahead.text)
+        if is_call and not self.out.thinking:
             yield from self.unreadable_call()
         else:
             self.out.write(opener)

@@ -1,9 +1,9 @@
 """Calls written as JSON: bare arguments after a header, or an envelope that holds name and arguments."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
-from agent_events.decoders.markup.grammar import Grammar, Literals
+from agent_events.decoders.markup.grammar import Grammar
 from agent_events.decoders.markup.output import Call
 from agent_events.decoders.markup.scanner import Sink, Wait, any_of
 from agent_events.jsontext import Nesting, parse_object
@@ -18,7 +18,7 @@ _IN_STRING = any_of("\\\\", '\\"', '"', "\n")
 
 
 class JsonGrammar(Grammar):
-    next_call: Literals = ()
+    next_call: ClassVar[tuple[str, ...]] = ()
     """How the next call of a list begins. With no closers, only this shows where a broken call ends."""
 
     def arguments(self, call: Call) -> Wait[CallStatus]:
@@ -49,6 +49,14 @@ class JsonGrammar(Grammar):
         if not fields.get("id") and (provider_id := _string(whole, "id")):
             call.identify_late(provider_id)
         return call, status
+
+    def listed_envelope(self) -> Wait[None]:
+        """Reads an envelope that has no closer, and any braces too many, which would end the list."""
+        call, status = yield from self.envelope()
+        while brace := (yield from self.scanner.accept("}")):
+            call.write(brace)
+            status = "invalid"
+        call.end(status)
 
     def envelope_head(self) -> Wait[tuple[str, dict[str, Any]]]:
         """The envelope's text before its first inner object, and its fields with that object empty."""

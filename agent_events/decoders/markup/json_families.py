@@ -61,11 +61,11 @@ class Mistral(JsonGrammar):
             if (yield from scanner.accept("]")):
                 return
             if (yield from scanner.sees("{")):
-                call, status = yield from self.envelope()
+                yield from self.listed_envelope()
             else:
-                call, status = self.out.call(), "invalid"
+                call = self.out.call()
                 yield from scanner.until(any_of("]", *self.next_call, *self.literals), call.write)
-            call.end(status)
+                call.end("invalid")
             if not ((yield from scanner.accept(",")) or (yield from scanner.sees("]", "{"))):
                 return
 
@@ -84,8 +84,7 @@ class Mistral(JsonGrammar):
         if (yield from self.scanner.accept("[ARGS]")) or (yield from self.scanner.sees("{")):
             call.end((yield from self.arguments(call)))
         else:
-            marker = yield from self.scanner.until(self.markers, call.write)
-            call.end("invalid" if marker else "incomplete")
+            yield from self.abandon(call)
 
 
 class Llama3(JsonGrammar):
@@ -116,8 +115,8 @@ class Llama3(JsonGrammar):
             yield from self._calls()
             return
         text, closed = yield from self.whole_json()
-        fields = parse_object(text) or head
-        if not (name_in(text) and self._may_be_call(fields | {"name": name_in(text)})):
+        fields = (parse_object(text) or head) | {"name": name_in(text)}
+        if not (fields["name"] and self._may_be_call(fields)):
             self.out.write(text)
             return
         call, status = self.whole_envelope(text.lstrip(), closed)
@@ -133,8 +132,7 @@ class Llama3(JsonGrammar):
     def _calls(self) -> Wait[None]:
         while (yield from self.scanner.sees("{")):
             yield from self.scanner.skip_space()
-            call, status = yield from self.envelope()
-            call.end(status)
+            yield from self.listed_envelope()
             yield from self.scanner.accept(";")
 
 

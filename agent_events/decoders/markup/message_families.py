@@ -10,7 +10,7 @@ _BUILT_IN = ("python", "browser", "container")
 _RECIPIENT = re.compile(r"(?:^|(?<=[\s>]))to=([^\s<{]+)")
 _CHANNEL = re.compile(r"<\|channel\|>\s*(\w*)")
 _HEADER = re.compile(
-    r"(?:\s*(?:assistant|to=[^\s<{]*(?: json| code)?|<\|(?:channel|constrain)\|>\w*(?: json| code)?))* ?"
+    r"(?:\s*(?:assistant|to=[^\s<{]*|<\|(?:channel|constrain)\|>\w*)(?: (?:json|code)\b)?)*+ ?"
 )
 
 

@@ -61,8 +61,7 @@ class Output:
 
     @property
     def stopped_short(self) -> bool:
-        """Once the stream is over: whether something other than the model ended it."""
-        return bool(self._turn._failure) or self._turn._reason not in ("stop", "tool_calls")
+        return self._turn.stopped_short
 
     def write(self, text: str) -> None:
         if self._blank:

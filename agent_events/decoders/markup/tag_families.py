@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from agent_events.decoders.markup.grammar import Grammar
 from agent_events.decoders.markup.output import Call
-from agent_events.decoders.markup.scanner import Ahead, Markers, Sink, Wait, any_of
+from agent_events.decoders.markup.scanner import Markers, Sink, Wait, any_of
 from agent_events.decoders.markup.values import as_json, quoted, types_of
 
 _GLM_NAME = re.compile(r"\n*([\w.:/-]+)\s*")
@@ -19,6 +19,7 @@ class TagGrammar(Grammar):
     key_opener: ClassVar[str]
     key_closer: ClassVar[str]
     value_closer: ClassVar[str]
+    after_value: ClassVar[tuple[str, ...]]
     value_ends: ClassVar[Markers]
     """The value's closer, and all that ends a value which lacks it."""
 
@@ -54,11 +55,6 @@ class TagGrammar(Grammar):
             comma = ","
         return True
 
-    def abandon(self, call: Call) -> Wait[None]:
-        """Keeps the rest of a broken call as it was written."""
-        marker = yield from self.scanner.until(self.markers, call.write)
-        call.end("invalid" if marker else "incomplete")
-
     def _value(self, call: Call, types: set[str]) -> Wait[None]:
         if (yield from self._is_string(types)):
             call.write('"')
@@ -79,21 +75,29 @@ class TagGrammar(Grammar):
         return not (ahead.marker or ahead.at_end)
 
     def _value_text(self, sink: Sink) -> Wait[None]:
-        """Other markers are part of a value if its closer comes before the next key."""
-        scanner = self.scanner
-        while marker := (yield from scanner.until(self.value_ends, sink)):
-            if marker.strip() in (self.value_closer, self.key_opener):
+        while marker := (yield from self.scanner.until(self.value_ends, sink)):
+            if not (size := (yield from self._rest_of_value(marker))):
                 return
-            ahead = yield from scanner.ahead(any_of(self.value_closer, self.key_opener))
-            if not self._is_quoted(ahead):
-                return
-            # The closer, or the line break before it, may straddle the edge of what was in sight.
-            sink(scanner.take(max(len(marker), len(ahead.text) - self.value_ends.longest)))
+            sink(self.scanner.take(size))
 
-    def _is_quoted(self, ahead: Ahead) -> bool:
-        if ahead.marker:
-            return ahead.marker == self.value_closer
-        return not self.surely_ends_call(ahead.text) and (not ahead.at_end or self.out.stopped_short)
+    def _rest_of_value(self, marker: str) -> Wait[int]:
+        """At a marker in a value: how much more is surely value, or 0 if the value ends here.
+
+        A value quotes the marker if the value's closer comes before the next key.
+        """
+        scanner, is_closer = self.scanner, marker.strip() == self.value_closer
+        if marker.strip() == self.key_opener:
+            return 0
+        if is_closer and (yield from scanner.sees(*self.after_value, start=len(marker))):
+            return 0
+        ahead = yield from scanner.ahead(any_of(self.value_closer, self.key_opener), len(marker))
+        if ahead.marker or is_closer:
+            is_quoted = ahead.marker == self.value_closer
+        else:
+            has_more = not ahead.at_end or self.out.stopped_short
+            is_quoted = has_more and not self.surely_ends_call(marker + ahead.text)
+        # The closer, or the line break before it, may straddle the edge of what was in sight.
+        return len(marker) + max(0, len(ahead.text) - self.value_ends.longest) if is_quoted else 0
 
 
 class Qwen3Coder(TagGrammar):
@@ -101,6 +105,7 @@ class Qwen3Coder(TagGrammar):
 
     turn_ends = ("<|im_end|>", "<|endoftext|>")
     key_opener, key_closer, value_closer = "<parameter=", ">", "</parameter>"
+    after_value = (key_opener, "</function>", "</tool_call>")
     value_ends = any_of(
         *(
             line_break + marker
@@ -148,6 +153,7 @@ class Glm(TagGrammar):
 
     turn_ends = ("<|user|>", "<|observation|>", "<|endoftext|>")
     key_opener, key_closer, value_closer = "<arg_key>", "</arg_key>", "</arg_value>"
+    after_value = (key_opener, "</tool_call>", "<tool_call>")
     value_ends = any_of(value_closer, key_opener, "<tool_call>", "</tool_call>", *turn_ends)
 
     def block(self, opener: str) -> Wait[None]:
