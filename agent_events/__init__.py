@@ -12,6 +12,7 @@ from agent_events.streams import wrap
 if TYPE_CHECKING:
     from agent_events.bus import EventBus
     from agent_events.run import Run
+    from agent_events.tapping import tap
 
 __all__ = [
     "ConflictError",
@@ -23,11 +24,12 @@ __all__ = [
     "StorageError",
     "SubscriberOverflow",
     "encode",
+    "tap",
     "wrap",
 ]
 
 # These need asyncio, which a sync caller should not pay to import.
-_LAZY = {"EventBus": "bus", "Run": "run"}
+_LAZY = {"EventBus": "bus", "Run": "run", "tap": "tapping"}
 
 
 def __getattr__(name: str) -> Any:

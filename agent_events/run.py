@@ -1,8 +1,6 @@
 """A run: the agent's answer to one input."""
 
 import asyncio
-import inspect
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -36,6 +34,7 @@ from agent_events.request import Request
 from agent_events.state import patched
 from agent_events.streams import call_opener, read_async
 from agent_events.subscription import Subscription
+from agent_events.tools import Tools, own_call_id
 
 if TYPE_CHECKING:
     from agent_events.bus import EventBus
@@ -79,7 +78,9 @@ class Run:
         self._outlet = Outlet(lambda event: bus._notify(self, event))
         self._ledger = Ledger()
         self._used_call_ids: set[str] = set()
-        self._untraced_calls: dict[str, tuple[ToolCall, float]] = {}
+        self._tools = Tools()
+        self._before_end: set[Callable[[], Awaitable[None]]] = set()
+        """How each tap that is still open publishes the rest of its turn."""
         self._span: telemetry.RunSpan | None = None
         self._task: asyncio.Task[Any] | None = None
         self._stopping = False
@@ -110,10 +111,8 @@ class Run:
 
         A framework's stream may hold several turns. The last final is returned.
         """
-        span = self._live_span()
-        with span.current():
-            reader = Reader({"author": self.author, "tools": self._request.tools, **options})
-            reader.turns.share_call_ids(self._used_call_ids)
+        reader = self._reader(options)
+        with self._live_span().current():
             unsent: list[Event] = []
             try:
                 async with aclosing(read_async(reader, call_opener(reader, stream), unsent.extend)) as events:
@@ -129,31 +128,19 @@ class Run:
             raise ValueError("The stream held no turn.")
         return reader.turns.final
 
+    def _reader(self, options: Options) -> Reader:
+        with self._live_span().current():
+            reader = Reader({"author": self.author, "tools": self._request.tools, **options})
+        reader.turns.share_call_ids(self._used_call_ids)
+        return reader
+
     async def call_tool(self, call: ToolCall, function: Callable[..., Any]) -> ToolResult:
         """Runs `function` with the call's arguments as keywords, and publishes the result.
 
         A sync function runs in a thread. If it raises, the model is told that the tool failed, and the
         exception goes to the log.
         """
-        if not call.runnable:
-            raise ValueError(
-                f"The call {call.call_id} must not run: it is {call.status}, for the {call.executor}."
-            )
-        self._untraced_calls.pop(call.call_id, None)
-        with self._live_span().current():
-            span = telemetry.ToolSpan(call)
-            try:
-                with span.current():
-                    result = ToolResult(call_id=call.call_id, output=await _invoke(function, call))
-            except BaseException as error:
-                span.end(error_type=type(error).__name__)
-                if not isinstance(error, Exception):
-                    raise
-                failures.logger.exception("The tool %r failed", call.name)
-                output = f"The tool failed with {type(error).__name__}."
-                result = ToolResult(call_id=call.call_id, output=output, is_error=True)
-            else:
-                span.end(result.output)
+        result = await self._tools.call(call, function, self._live_span())
         authors = (turn.author for turn in reversed(self.history) if call in getattr(turn, "parts", ()))
         result = result.model_copy(update={"name": call.name, "author": next(authors, self.author)})
         await self.publish(result)
@@ -168,11 +155,14 @@ class Run:
     async def publish(self, event: Event) -> None:
         """Publishes a tool's result, state, an interrupt, a custom event, or a turn's ready-made events.
 
+        A result may name its call by the provider's id.
         Raises `StorageError` if the run can be stored no more.
         """
         self._live_span()
         if isinstance(event, RunStart | RunEnd):
             raise ValueError("A run publishes its own start and end.")
+        if isinstance(event, ToolResult) and event.call_id not in self._ledger.unanswered:
+            event = event.model_copy(update={"call_id": own_call_id(event.call_id, self.history)})
         await self._send(event)
         if self._outlet.storage_error:
             raise self._outlet.storage_error
@@ -183,7 +173,8 @@ class Run:
             return
         self._apply(event)
         self._ledger.add(event)
-        self._trace_tools(event)
+        assert self._span is not None
+        self._tools.trace(event, self._span)
         await self._outlet.send(event)
 
     def _apply(self, event: Event) -> None:
@@ -194,18 +185,6 @@ class Run:
             self.state = event.state
         elif isinstance(event, StatePatch):
             self.state = patched(self.state, event.patch)
-
-    def _trace_tools(self, event: Event) -> None:
-        """A tool that ran without `call_tool` gets a span from its turn's end to its result."""
-        if isinstance(event, LlmResponse):
-            self._untraced_calls.update(
-                (call.call_id, (call, time.monotonic())) for call in event.runnable_calls
-            )
-        elif isinstance(event, ToolResult) and event.call_id in self._untraced_calls:
-            call, asked = self._untraced_calls.pop(event.call_id)
-            with self._live_span().current():
-                span = telemetry.ToolSpan(call, time.monotonic() - asked)
-            span.end(event.output, "tool_error" if event.is_error else None)
 
     def _live_span(self) -> telemetry.RunSpan:
         if self._span is None or self._ending:
@@ -312,13 +291,17 @@ class Run:
         return [start, *inputs]
 
     async def _close(self, error: BaseException | None) -> None:
-        self._ending = True
+        self._task = None  # there is no work left to cancel
         cancelled = self._stopping or (error is not None and not isinstance(error, Exception))
         failure = failures.from_agent_exception(error) if isinstance(error, Exception) else None
-        await asyncio.shield(self._finish(self._ledger.end(failure, cancelled=cancelled)))
+        self._ending = not self._before_end
+        await asyncio.shield(self._finish(failure, cancelled))
 
-    async def _finish(self, end: RunEnd) -> None:
-        announced = await self._outlet.send(end)
+    async def _finish(self, failure: Failure | None, cancelled: bool) -> None:
+        for settle in list(self._before_end):
+            await settle()
+        self._ending = True
+        announced = await self._outlet.send(self._ledger.end(failure, cancelled=cancelled))
         assert isinstance(announced, RunEnd)
         assert self._span is not None
         self.end = announced
@@ -336,13 +319,3 @@ class Run:
                 await self._outlet.recording.release()
         finally:
             self._ended.set()
-
-
-async def _invoke(function: Callable[..., Any], call: ToolCall) -> Any:
-    """A tool that takes free text gets it as its one argument."""
-    keywords = call.parsed_arguments
-    positional = (call.arguments,) if keywords is None else ()
-    if inspect.iscoroutinefunction(function):
-        return await function(*positional, **keywords or {})
-    output = await asyncio.to_thread(function, *positional, **keywords or {})
-    return await output if inspect.isawaitable(output) else output

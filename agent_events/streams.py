@@ -1,6 +1,7 @@
 """`wrap`: the thin shell that owns iteration, closing and cancellation around a `Reader`."""
 
 import inspect
+import sys
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -10,12 +11,15 @@ from collections.abc import (
     Iterable,
     Mapping,
 )
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from agent_events.events import LlmResponse
 from agent_events.failures import logger
 from agent_events.options import Options
 from agent_events.reader import Reader
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 AsyncSource = AsyncIterable[Any] | Awaitable[Any] | Callable[[], AsyncIterable[Any] | Awaitable[Any]]
 SyncSource = Iterable[Any] | Callable[[], Iterable[Any]]
@@ -93,9 +97,24 @@ def wrap(stream: Any, **options: Unpack[Options]) -> TurnStream | AsyncTurnStrea
     """
     reader = Reader(options)
     source = call_opener(reader, stream)
-    if isinstance(source, AsyncIterable) or inspect.isawaitable(source):
+    if is_async(source):
         return AsyncTurnStream(reader, source, read_async(reader, source))
     return TurnStream(reader, source, _read(reader, source, items_of(source)))
+
+
+def is_async(source: Any) -> bool:
+    """A stream that can be read both ways, as LiteLLM's can, is async where an event loop is running."""
+    if not isinstance(source, AsyncIterable):
+        return inspect.isawaitable(source)
+    return not isinstance(source, Iterable) or running_loop() is not None
+
+
+def running_loop() -> "AbstractEventLoop | None":
+    """A sync caller should not pay to import asyncio."""
+    try:
+        return sys.modules["asyncio"].get_running_loop()  # type: ignore[no-any-return]
+    except (KeyError, RuntimeError):
+        return None
 
 
 def call_opener(reader: Reader, stream: Any) -> Any:
@@ -110,10 +129,10 @@ def call_opener(reader: Reader, stream: Any) -> Any:
         span.abandon()
         raise
     except Exception as error:
-        return _raising(error)
+        return raising(error)
 
 
-def _raising(error: Exception) -> Generator[Any, None, None]:
+def raising(error: Exception) -> Generator[Any, None, None]:
     yield from ()
     raise error
 
@@ -128,6 +147,7 @@ def items_of(source: Any) -> Iterable[Any]:
 
 
 def _read(reader: Reader, source: Any, items: Iterable[Any]) -> Generator[Any, None, None]:
+    reader.turns.stream = source
     try:
         try:
             for item in items:
@@ -152,7 +172,8 @@ async def read_async(
     try:
         if inspect.isawaitable(source) and not isinstance(source, AsyncIterable):
             source = await _opened(reader, source)
-        items = source if isinstance(source, AsyncIterable) else _as_async(items_of(source))
+        reader.turns.stream = source
+        items = source if isinstance(source, AsyncIterable) else as_async(items_of(source))
         try:
             async for item in items:
                 events = reader.feed(item)
@@ -180,18 +201,18 @@ async def _opened(reader: Reader, request: Awaitable[Any]) -> Any:
         with reader.turns.first_span().current():
             return await request
     except Exception as error:
-        return _raising(error)
+        return raising(error)
 
 
-async def _as_async(items: Iterable[Any]) -> AsyncGenerator[Any, None]:
+async def as_async(items: Iterable[Any]) -> AsyncGenerator[Any, None]:
     for item in items:
         yield item
 
 
-def close_source(source: Any) -> Any:
+def close_source(source: Any, method: str = "close") -> Any:
     """A failure to close is logged, since the turn has ended and it cannot change that."""
     try:
-        if close := getattr(source, "aclose", None) or getattr(source, "close", None):
+        if close := getattr(source, method, None) or getattr(source, "close", None):
             return close()
     except Exception:
         logger.warning("Could not close the upstream", exc_info=True)
@@ -199,7 +220,7 @@ def close_source(source: Any) -> Any:
 
 
 async def aclose_source(source: Any) -> None:
-    if inspect.isawaitable(closing := close_source(source)):
+    if inspect.isawaitable(closing := close_source(source, "aclose")):
         try:
             await closing
         except Exception:

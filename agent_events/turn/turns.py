@@ -41,6 +41,8 @@ class Turns:
         """Whether the input is SSE, where a missing `[DONE]` means something."""
         self.final: LlmResponse | None = None
         """The latest final."""
+        self.stream: Any = None
+        """The stream itself, for a source whose items do not tell everything."""
         self.events: list[Event] = []
         self.open: list[TurnBuilder] = []
         self.clock: Callable[[], float] = options.get("clock") or time.perf_counter
@@ -48,7 +50,8 @@ class Turns:
         self._spans: dict[TurnBuilder, telemetry.TurnSpan] = {}
         self._parent = telemetry.current_context()
         self._first_span: telemetry.TurnSpan | None = None
-        self._next_start = self._given_start(options.get("started_at"))
+        self.next_start = self._given_start(options.get("started_at"))
+        """When the next turn's request began, by `clock`."""
 
     def _given_start(self, started_at: float | None) -> float:
         now = self.clock()
@@ -68,7 +71,7 @@ class Turns:
     def request_starts(self) -> None:
         """The next turn is timed from now, unless the caller gave the start of the first."""
         if self.final or self.options.get("started_at") is None:
-            self._next_start = self.clock()
+            self.next_start = self.clock()
 
     def first_span(self) -> telemetry.TurnSpan:
         """The first turn's span, started early so that the request itself is traced beneath it."""
@@ -76,11 +79,11 @@ class Turns:
         return self._first_span
 
     def _new_span(self) -> telemetry.TurnSpan:
-        return telemetry.TurnSpan(self._parent, self.options.get("model"), self.clock() - self._next_start)
+        return telemetry.TurnSpan(self._parent, self.options.get("model"), self.clock() - self.next_start)
 
     def begin(self, author: str | None = None) -> TurnBuilder:
         turn = TurnBuilder(
-            self.options, started=self._next_start, used_call_ids=self._used_call_ids, author=author
+            self.options, started=self.next_start, used_call_ids=self._used_call_ids, author=author
         )
         self._spans[turn], self._first_span = self._first_span or self._new_span(), None
         self.open.append(turn)
@@ -97,7 +100,7 @@ class Turns:
         self.events += ending
         self.final = final = ending[-1]
         self._spans.pop(turn).end(final)
-        self._next_start = self.clock()
+        self.next_start = self.clock()
         return final
 
     def emit(self, event: Event) -> None:

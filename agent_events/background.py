@@ -1,0 +1,53 @@
+"""The one event loop, on a thread of its own, that publishes and stores for code that has none."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from functools import cache
+from pkgutil import resolve_name
+
+from agent_events.bus import EventBus
+
+_lock = threading.Lock()
+
+
+class Background:
+    """A database stays open here until the process ends, so that only its first tap pays for opening it."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.at_exit: set[Callable[[], object]] = set()
+        """What must be done before the databases are closed."""
+        self._buses: dict[str, EventBus] = {}
+        self._opening = asyncio.Lock()
+        self._stores = AsyncExitStack()
+        self._process = os.getpid()
+        threading.Thread(target=self.loop.run_forever, name="agent-events", daemon=True).start()
+        atexit.register(self._close)
+
+    async def bus_for(self, db: str) -> EventBus:
+        async with self._opening:
+            if db not in self._buses:
+                store = resolve_name("agent_events.storage:Store")(db)
+                self._buses[db] = EventBus(await self._stores.enter_async_context(store))
+        return self._buses[db]
+
+    def _close(self) -> None:
+        if os.getpid() == self._process:
+            for finish in list(self.at_exit):
+                finish()
+            asyncio.run_coroutine_threadsafe(self._stores.aclose(), self.loop).result()
+
+
+def background() -> Background:
+    with _lock:
+        return _background_of(os.getpid())
+
+
+@cache
+def _background_of(_process: int) -> Background:
+    """A forked process has none of its parent's threads."""
+    return Background()

@@ -1,0 +1,1 @@
+"""The streams of agent frameworks. No framework is imported here."""

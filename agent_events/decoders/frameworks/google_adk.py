@@ -1,0 +1,196 @@
+"""Google ADK's `LlmResponse` and `Event`: partials, and then the whole response again."""
+
+from typing import Any
+
+from agent_events import failures
+from agent_events.decoders.frameworks.agent import AgentRun, as_json, is_from
+from agent_events.decoders.gemini import GeminiDecoder
+from agent_events.decoders.gemini.spelling import as_on_the_wire
+from agent_events.jsontext import as_text
+from agent_events.parts import Signature
+from agent_events.turn import OpenCall, Turns
+from agent_events.turn.pieces import missing_end
+
+_CANDIDATE_FIELDS = ("finish_reason", "grounding_metadata", "citation_metadata")
+
+
+class GoogleAdkDecoder:
+    takes_objects = True
+
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
+        self._run = AgentRun(turns)
+        self._open: dict[tuple[str | None, str | None], _Reply] = {}
+        self._fork: str | None = None
+        self._starts: dict[str | None, float] = {}
+
+    @staticmethod
+    def recognizes(frame: Any) -> bool:
+        return hasattr(frame, "turn_complete") and is_from("google.adk", frame)
+
+    def feed(self, event: Any) -> None:
+        author, branch = getattr(event, "author", None) or None, getattr(event, "branch", None)
+        if author == "user":
+            return
+        parts = (event.content and event.content.parts) or []
+        results = [part.function_response for part in parts if part.function_response]
+        if results:
+            self._finish(author, branch)
+        elif parts or event.error_code or event.error_message or self._ends_a_reply(event, author, branch):
+            self._read_response(event, author, branch)
+        for result in results:
+            output = result.response
+            failed = isinstance(output, dict) and output.keys() == {"error"}
+            self._run.result(result.id, result.name, output, is_error=failed, author=author)
+            self._starts[branch] = self._turns.next_start
+
+    def close(self) -> None:
+        for reply in self._open.values():
+            reply.close()
+
+    def _ends_a_reply(self, event: Any, author: str | None, branch: str | None) -> bool:
+        """Whether an event with no content is the model's, and not one that only changes the state."""
+        if (author, branch) in self._open:
+            return bool(
+                event.finish_reason or event.turn_complete or event.interrupted or event.usage_metadata
+            )
+        return self._turns.final is None and bool(event.finish_reason)
+
+    def _read_response(self, event: Any, author: str | None, branch: str | None) -> None:
+        for other, its_branch in list(self._open):
+            if its_branch == branch and other != author:
+                self._finish(other, branch)
+        if (author, branch) not in self._open:
+            with self._run.started_at(self._start_of(branch)):
+                self._open[author, branch] = _Reply(self._turns, author)
+        reply = self._open[author, branch]
+        reply.feed(event)
+        if reply.ended:
+            self._finish(author, branch)
+
+    def _start_of(self, branch: str | None) -> float:
+        """The branches of a parallel agent start together, and then each keeps its own time."""
+        fork = branch and branch.partition(".")[0]
+        if not fork or fork != self._fork:
+            self._fork, self._starts = fork, {None: self._turns.next_start}
+        return self._starts.get(branch, self._starts[None])
+
+    def _finish(self, author: str | None, branch: str | None) -> None:
+        if reply := self._open.pop((author, branch), None):
+            reply.close()
+            self._run.finish(reply.turn)
+            if branch:
+                self._starts[branch] = self._turns.next_start
+
+
+class _Reply:
+    """One model response, whose parts are Gemini's whatever the model. Only what is new is passed on."""
+
+    def __init__(self, turns: Turns, author: str | None) -> None:
+        self._gemini = GeminiDecoder(turns)
+        self.turn = turn = turns.open[-1]
+        turn.author, turn.provider = author or turn.author, None
+        turn.chunk_arrived()
+        self.ended = False
+        self._streamed = False
+        self._is_whole = False
+        self._sent: dict[bool, list[str]] = {False: [], True: []}
+        """The partials' text, and their thought."""
+        self._sent_parts: list[dict[str, Any]] = []
+        self._begun: list[OpenCall] = []
+        self._signatures: set[str] = set()
+
+    def feed(self, event: Any) -> None:
+        self.turn.identify(model=event.model_version)
+        parts = (event.content and event.content.parts) or []
+        if event.partial:
+            self._streamed, self._is_whole = True, False
+            for part in parts:
+                self._read_partial(part)
+        else:
+            self._read_whole(parts)
+            self._read_ending(event)
+
+    def close(self) -> None:
+        if self._is_whole and not self.turn.over:
+            self.turn.end_marker()
+        self._gemini.close()
+
+    def _read_partial(self, part: Any) -> None:
+        """A call takes its place now. Its arguments wait for the whole, since partials have them in bits."""
+        if call := part.function_call:
+            if call.name and not any(begun.provider_id == call.id for begun in self._begun):
+                self._begun.append(self.turn.open_call(call.name, call.id))
+            return
+        fields = _fields(part)
+        if part.text is None:
+            self._sent_parts.append(fields)
+        else:
+            self._sent[bool(part.thought)].append(part.text)
+        self._send(fields)
+
+    def _read_whole(self, parts: list[Any]) -> None:
+        """Each text loses the share that the partials brought. If it contradicts them, they stand."""
+        surplus = {}
+        for thought, pieces in self._sent.items():
+            whole = "".join(part.text for part in parts if part.text and bool(part.thought) == thought)
+            surplus[thought] = len(whole) - len(missing_end(whole, "".join(pieces)))
+            pieces.clear()
+        for part in parts:
+            fields = _fields(part)
+            if part.function_call:
+                self._read_call(fields)
+            elif part.text is not None:
+                fields["text"] = part.text[surplus[bool(part.thought)] :]
+                surplus[bool(part.thought)] -= len(part.text) - len(fields["text"])
+                self._send(fields)
+            elif fields in self._sent_parts:
+                self._sent_parts.remove(fields)
+            else:
+                self._send(fields)
+
+    def _send(self, part: dict[str, Any]) -> None:
+        if signature := part.get("thoughtSignature"):
+            if signature in self._signatures:
+                del part["thoughtSignature"]
+            self._signatures.add(signature)
+        self._gemini.feed({"responseId": None, "candidates": [{"content": {"parts": [part]}}]})
+
+    def _read_call(self, part: dict[str, Any]) -> None:
+        fields = part["functionCall"]
+        name, call_id = fields.get("name"), fields.get("id")
+        same = (call for call in self._begun if call.provider_id in (call_id, None) and call.name == name)
+        if call := next(same, None):
+            self._begun.remove(call)
+            call.provider_id = call_id
+        else:
+            call = self.turn.open_call(name, call_id)
+        if value := part.get("thoughtSignature"):
+            call.signature = Signature(issuer="gemini", value=value)
+        self.turn.arguments(call, as_text(as_json(fields.get("args") or {})))
+        self.turn.end_call(call)
+
+    def _read_ending(self, event: Any) -> None:
+        turn = self.turn
+        about = _fields(event, include={"usage_metadata", *_CANDIDATE_FIELDS})
+        usage = about.pop("usageMetadata", None)
+        code = getattr(event.error_code, "value", event.error_code)
+        # An error code is often just the finish reason again, such as MAX_TOKENS.
+        if (code or event.error_message) and code != about.get("finishReason"):
+            turn.fail(failures.from_provider({"code": code, "message": event.error_message}))
+        about["finishMessage"] = event.error_message
+        self._gemini.feed({"responseId": None, "candidates": [about], "usageMetadata": usage})
+        if event.interrupted:
+            turn.cancel()
+        # A model's stream that was cut is summed up too, with `partial=False` and no finish reason.
+        of_a_stream = self._streamed and event.model_version and not event.turn_complete
+        self._is_whole = not (of_a_stream and event.partial is False)
+        # With progressive streaming off, a whole text is followed by the same response's calls.
+        self.ended = turn.over or not (of_a_stream and event.partial is None)
+        for call in self._begun if self.ended else ():
+            turn.end_call(call, "incomplete")
+
+
+def _fields(model: Any, **which: Any) -> dict[str, Any]:
+    fields: dict[str, Any] = as_on_the_wire(model.model_dump(exclude_none=True, **which))
+    return fields

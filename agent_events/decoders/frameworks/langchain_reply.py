@@ -1,0 +1,157 @@
+"""One reply of a LangChain chat model: its chunks, or the whole message."""
+
+from typing import Any
+
+from agent_events.decoders.content import content_for
+from agent_events.decoders.endings import failed_ending
+from agent_events.decoders.frameworks.agent import as_json
+from agent_events.decoders.openai_chat.calls import CallRouter
+from agent_events.decoders.openai_chat.envelope import read_finish_reason
+from agent_events.events import Usage
+from agent_events.jsontext import as_text
+from agent_events.parts import Citation, File, Opaque, ProviderResult, Signature
+from agent_events.turn import OpenCall, Turns
+
+_REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_ISSUERS = {"openai": "openai-responses", "google_genai": "gemini", "google_vertexai": "gemini"}
+_FILES = ("image", "audio", "video", "file")
+# The message lists these again, with their exact arguments.
+_CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
+
+
+class Reply:
+    def __init__(self, turns: Turns, author: str | None, metadata: dict[str, Any]) -> None:
+        self.turn = turns.begin(author)
+        self.turn.provider = metadata.get("ls_provider")
+        self.ended = False
+        self._asked_model = metadata.get("ls_model_name")
+        self._content = content_for(self.turn, turns.options)
+        self._calls = CallRouter(self.turn)
+        self._server_calls: dict[object, OpenCall] = {}
+        self._signatures: dict[object, Signature] = {}
+        self._provider: str | None = None
+        self._ends_with_usage = False
+
+    def feed(self, message: Any) -> None:
+        turn, about = self.turn, message.response_metadata
+        is_chunk = message.type == "AIMessageChunk"
+        turn.chunk_arrived()
+        if not (turn.response_id and turn.model):
+            model = about.get("model_name") or about.get("model") or self._asked_model
+            turn.identify(about.get("id") or message.id, model)
+        self._provider = self._provider or about.get("model_provider")
+        self._read_content(message)
+        calls = message.tool_call_chunks if is_chunk else [*message.tool_calls, *message.invalid_tool_calls]
+        if calls:
+            self._calls.feed([_as_chat_call(call) for call in calls], whole=not is_chunk)
+        if message.content or calls:
+            self._ends_with_usage = False
+        if message.usage_metadata:
+            self._add_usage(message.usage_metadata)
+        self._read_finish_reason(about)
+        if not is_chunk or message.chunk_position == "last":
+            self.end(is_whole=not is_chunk)
+
+    def end(self, *, is_whole: bool = False) -> None:
+        """LangChain marks a last chunk even if the provider's stream was cut, so that is no proof."""
+        self.ended = True
+        if is_whole or self._ends_with_usage or self._provider is None:
+            self.turn.end_marker()
+
+    def close(self) -> None:
+        self.turn.provider = self.turn.provider or self._provider
+        for key, signature in self._signatures.items():
+            self.turn.annotate("reasoning", key, signature=signature)
+        self._content.close()
+
+    def _read_content(self, message: Any) -> None:
+        if type(message.content) is not str:
+            for position, block in enumerate(message.content_blocks):
+                self._read_block(block, block.get("index", position))
+            return
+        extras = message.additional_kwargs
+        self.turn.reasoning(extras.get("reasoning_content") or "")
+        if message.content:
+            self._content.feed(message.content)
+        self.turn.text(extras.get("refusal") or "", "refusal", refusal=True)
+
+    def _read_block(self, block: dict[str, Any], key: object) -> None:
+        """Reads one of LangChain's standard blocks, which are the same for all providers."""
+        turn, kind = self.turn, block["type"]
+        if kind == "text":
+            turn.text(block.get("text") or "", key)
+            turn.annotate("text", key, citations=[_citation(note) for note in block.get("annotations") or ()])
+        elif kind == "reasoning":
+            turn.reasoning(block.get("reasoning") or "", key)
+            self._sign(key, block.get("extras") or {})
+        elif kind == "refusal":
+            turn.text(block.get("refusal") or "", "refusal", refusal=True)
+        elif kind in ("server_tool_call", "server_tool_call_chunk"):
+            if key not in self._server_calls:
+                self._server_calls[key] = turn.open_call(
+                    block.get("name"), block.get("id"), executor="provider"
+                )
+            turn.arguments(self._server_calls[key], as_text(block.get("args") or ""))
+        elif kind == "server_tool_result":
+            output, failed = as_json(block.get("output")), block.get("status") == "error"
+            turn.add(ProviderResult(call_id=block["tool_call_id"], output=output, is_error=failed))
+        elif kind in _FILES:
+            turn.add(_file(block))
+        elif kind not in _CALL_BLOCKS:
+            turn.add(Opaque(issuer="langchain", block=as_json(block)))
+
+    def _sign(self, key: object, extras: dict[str, Any]) -> None:
+        if value := extras.get("signature") or extras.get("encrypted_content"):
+            issuer = _ISSUERS.get(self._provider or "", self._provider or "langchain")
+            self._signatures[key] = Signature(issuer=issuer, value=value, encrypted="signature" not in extras)
+
+    def _add_usage(self, counts: dict[str, Any]) -> None:
+        """Unlike a provider's running totals, the counts of LangChain's chunks add up."""
+        given, made = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
+        more = {
+            "input_tokens": counts.get("input_tokens"),
+            "output_tokens": counts.get("output_tokens"),
+            "cache_read_tokens": given.get("cache_read"),
+            "cache_write_tokens": given.get("cache_creation"),
+            "reasoning_tokens": made.get("reasoning"),
+        }
+        usage = self.turn.usage or Usage()
+        sums = {
+            name: (getattr(usage, name) or 0) + count for name, count in more.items() if count is not None
+        }
+        self.turn.usage = usage.model_copy(update=sums)
+        self._ends_with_usage = bool(more["output_tokens"])
+
+    def _read_finish_reason(self, about: dict[str, Any]) -> None:
+        word = next(filter(None, map(about.get, _REASON_KEYS)), None)
+        if word is None and about.get("status") in ("completed", "incomplete", "failed"):
+            word = (about.get("incomplete_details") or {}).get("reason") or about["status"]
+        if not isinstance(word, str) or not (reason := read_finish_reason(word)):
+            return
+        if reason == "error":
+            self.turn.fail(failed_ending(word), word)
+        else:
+            filtered = about.get("normalized_finish_reason") == "content_filter"
+            self.turn.finish_reason("content_filter" if filtered else reason, word)
+
+
+def _as_chat_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = {"name": call.get("name"), "arguments": call.get("args")}
+    return {"index": call.get("index"), "id": call.get("id"), "function": function}
+
+
+def _citation(note: dict[str, Any]) -> Citation:
+    return Citation(
+        url=note.get("url"),
+        title=note.get("title"),
+        quote=note.get("cited_text"),
+        start=note.get("start_index"),
+        end=note.get("end_index"),
+    )
+
+
+def _file(block: dict[str, Any]) -> File:
+    media_type = block.get("mime_type")
+    if url := block.get("url"):
+        return File.at(url, media_type=media_type)
+    return File(media_type=media_type, data=block.get("base64"), file_id=block.get("file_id"))

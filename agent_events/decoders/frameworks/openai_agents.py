@@ -1,0 +1,71 @@
+"""The OpenAI Agents SDK's `stream_events`. Whatever the model, its responses come as Responses events."""
+
+from typing import Any
+
+from agent_events.decoders.frameworks.agent import AgentRun, is_from
+from agent_events.decoders.openai_responses import ResponsesDecoder
+from agent_events.reader import plain
+from agent_events.turn import TurnBuilder, Turns
+
+# What the SDK puts where Responses has an id and Chat has none.
+_FAKE_ID = "__fake_id__"
+
+
+class OpenAiAgentsDecoder:
+    takes_objects = True
+
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
+        self._run = AgentRun(turns)
+        self._author: str | None = None
+        self._open: tuple[ResponsesDecoder, TurnBuilder] | None = None
+
+    @staticmethod
+    def recognizes(frame: Any) -> bool:
+        return str(getattr(frame, "type", "")).endswith("_event") and is_from("agents", frame)
+
+    def feed(self, event: Any) -> None:
+        match event.type:
+            case "raw_response_event":
+                self._read_response_event(plain(event.data))
+            case "agent_updated_stream_event":
+                self._author = event.new_agent.name
+            case "run_item_stream_event" if event.name in ("tool_output", "handoff_occured"):
+                self._read_result(event.item)
+
+    def close(self) -> None:
+        if self._open:
+            self._open[0].close()
+
+    def _read_response_event(self, frame: dict[str, Any]) -> None:
+        if frame["type"] == "response.created":
+            self._finish()  # a request that failed is being tried again
+        if self._open is None:
+            self._open = ResponsesDecoder(self._turns), self._turns.open[-1]
+            self._open[1].author = self._author or self._open[1].author
+            self._open[1].chunk_arrived()
+        decoder, turn = self._open
+        decoder.feed(_without_fake_ids(frame))
+        if turn.over:
+            self._finish()
+
+    def _finish(self) -> None:
+        if self._open:
+            (decoder, turn), self._open = self._open, None
+            decoder.close()
+            self._run.finish(turn)
+
+    def _read_result(self, item: Any) -> None:
+        """The result is what the model is given, which is the tool's value as text."""
+        fields = plain(item.raw_item)
+        self._run.result(fields.get("call_id"), None, fields.get("output"), author=self._author)
+
+
+def _without_fake_ids(frame: dict[str, Any]) -> dict[str, Any]:
+    response = frame.get("response") or {}
+    for fields in (frame, response, frame.get("item") or {}, *(response.get("output") or ())):
+        fields.pop("provider_data", None)
+        for name in ("id", "item_id"):
+            if fields.get(name) == _FAKE_ID:
+                del fields[name]
+    return frame

@@ -1,0 +1,275 @@
+"""Pydantic AI: the events of an agent's run, or of one model response."""
+
+import base64
+from typing import Any
+
+from agent_events.decoders.content import content_for
+from agent_events.decoders.endings import failed_ending
+from agent_events.decoders.frameworks.agent import AgentRun, as_json, is_from
+from agent_events.events import Custom, FinishReason, Interrupt, Usage
+from agent_events.jsontext import as_text
+from agent_events.parts import Citation, Executor, File, Opaque, ProviderResult, Signature
+from agent_events.turn import OpenCall, Turns
+
+_REASONS: dict[str, FinishReason] = {
+    "stop": "stop",
+    "tool_call": "tool_calls",
+    "length": "length",
+    "content_filter": "content_filter",
+}
+_ISSUERS = {"openai": "openai-responses", "azure": "openai-responses", "google": "gemini"}
+
+
+class PydanticAiDecoder:
+    takes_objects = True
+
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
+        self._run = AgentRun(turns)
+        self._reply: _Reply | None = None
+        self._origin: Any = None
+        self._last_response: Any = None
+
+    @staticmethod
+    def recognizes(frame: Any) -> bool:
+        return hasattr(frame, "event_kind") and is_from("pydantic_ai", frame)
+
+    def feed(self, event: Any) -> None:
+        match event.event_kind:
+            case "part_start" | "part_delta" | "part_end":
+                self._read_part_event(event)
+            case "function_tool_call" | "output_tool_call":
+                self._finish(whole=True)
+            case "function_tool_result" | "output_tool_result":
+                self._finish(whole=True)
+                self._read_result(event.part)
+            case "model_response_rejected":
+                self._finish(event.response)
+            case "agent_run_result":
+                self._finish(_last_response(event.result.new_messages()), whole=True)
+                self._ask_for_approvals(event.result.output)
+            case "custom" if event.ui:
+                self._turns.emit(Custom(name=event.name, value=as_json(event.to_payload())))
+
+    def close(self) -> None:
+        if self._reply:
+            self._reply.close(self._response_of_stream())
+
+    def _read_part_event(self, event: Any) -> None:
+        origin, before = getattr(event, "origin", None), self._origin
+        if origin is not before and origin != before:
+            if origin and before and before.supersedes(origin):
+                return
+            self._finish()
+            self._origin = origin
+        elif event.event_kind == "part_start" and self._reply and self._reply.ended:
+            self._finish()
+        if self._reply is None:
+            self._reply = _Reply(self._turns)
+            # An agent's run knows the provider's id only when the response is over.
+            self._reply.turn.identify(getattr(self._turns.stream, "provider_response_id", None))
+        self._reply.feed(event)
+
+    def _finish(self, response: Any = None, *, whole: bool = False) -> None:
+        if reply := self._reply:
+            self._reply = None
+            self._last_response = response = response or self._response_of_stream()
+            reply.ended |= whole
+            reply.close(response)
+            self._run.finish(reply.turn)
+
+    def _response_of_stream(self) -> Any:
+        """No event has the usage, the model or the finish reason, but each kind of stream can tell them."""
+        stream = self._turns.stream
+        if not is_from("pydantic_ai", stream):
+            return None
+        if hasattr(stream, "new_messages"):
+            response = _last_response(stream.new_messages())
+            return None if response is self._last_response else response
+        return stream.get() if hasattr(stream, "get") else getattr(stream, "response", None)
+
+    def _read_result(self, part: Any) -> None:
+        files = getattr(part, "files", ())
+        self._run.result(
+            part.tool_call_id,
+            part.tool_name,
+            part.model_response_str(wrap_if_error=False) if files else part.content,
+            files=map(_file, files),
+            is_error=getattr(part, "outcome", "retried") != "success",
+        )
+
+    def _ask_for_approvals(self, output: Any) -> None:
+        for part in getattr(output, "approvals", ()) if is_from("pydantic_ai", output) else ():
+            call_id = self._run.call_id(part.tool_call_id, part.tool_name)
+            self._turns.emit(Interrupt(reason="tool_call", call_id=call_id))
+
+
+class _Reply:
+    """One model response. A call's `part_end` is not its end: it comes as soon as any other part starts."""
+
+    def __init__(self, turns: Turns) -> None:
+        self.turn = turns.begin()
+        self.turn.chunk_arrived()
+        self.ended = False
+        self._content = content_for(self.turn, turns.options)
+        self._calls: dict[int, OpenCall] = {}
+        self._objects: dict[OpenCall, dict[str, Any]] = {}
+        self._text_keys: dict[int, int | None] = {}
+        self._text_key: int | None = None
+
+    def feed(self, event: Any) -> None:
+        if event.event_kind == "part_delta":
+            self._continue(event.index, event.delta)
+        elif event.event_kind == "part_start":
+            self._start(event.index, event.part, event.previous_part_kind)
+        else:
+            self.ended = event.next_part_kind is None
+            self._end(event.index, event.part)
+
+    def _start(self, index: int, part: Any, after: str | None) -> None:
+        turn = self.turn
+        match part.part_kind:
+            case "text" if index in self._text_keys:
+                self._text(index, turn.unsent("text", part.content, self._text_keys[index]))
+            case "text":
+                # Chat's one text field is split wherever a call interrupts it, and we join it again.
+                if self._text_keys and (part.id or after != "tool-call"):
+                    self._text_key = index
+                self._text_keys[index] = self._text_key
+                self._text(index, part.content)
+            case "thinking":
+                turn.reasoning(turn.unsent("reasoning", part.content, index), index)
+            case "tool-call" | "builtin-tool-call":
+                self._start_call(index, part)
+            case "builtin-tool-return":
+                self._end_calls(part.tool_call_id)
+                failed = part.outcome != "success"
+                turn.add(
+                    ProviderResult(call_id=part.tool_call_id, output=as_json(part.content), is_error=failed)
+                )
+            case "file":
+                turn.add(_file(part.content))
+            case _:
+                turn.add(Opaque(issuer="pydantic-ai", block=as_json(part)))
+
+    def _start_call(self, index: int, part: Any) -> None:
+        if index not in self._calls:
+            executor: Executor = "client" if part.part_kind == "tool-call" else "provider"
+            self._calls[index] = self.turn.open_call(part.tool_name, part.tool_call_id, executor=executor)
+        call, arguments = self._calls[index], part.args
+        self._arguments(
+            call, self.turn.unsent_arguments(call, arguments) if type(arguments) is str else arguments
+        )
+
+    def _continue(self, index: int, delta: Any) -> None:
+        match delta.part_delta_kind:
+            case "text":
+                self._text(index, delta.content_delta)
+            case "thinking":
+                self.turn.reasoning(delta.content_delta or "", index)
+            case "tool_call":
+                call = self._calls[index]
+                if not call.announced:
+                    call.name += delta.tool_name_delta or ""
+                    call.provider_id = delta.tool_call_id or call.provider_id
+                self._arguments(call, delta.args_delta)
+
+    def _end(self, index: int, part: Any) -> None:
+        if part.part_kind == "thinking" and part.signature:
+            provider = (part.provider_name or "pydantic-ai").partition("-")[0]
+            signature = Signature(
+                issuer=_ISSUERS.get(provider, provider),
+                value=part.signature,
+                encrypted=part.id == "redacted_thinking" or _ISSUERS.get(provider) == "openai-responses",
+            )
+            self.turn.annotate("reasoning", index, signature=signature)
+        elif part.part_kind == "text":
+            self.turn.annotate("text", self._text_keys.get(index), citations=_citations(part))
+
+    def _text(self, index: int, text: str) -> None:
+        if (key := self._text_keys.get(index)) is None:
+            self._content.feed(text)
+        else:
+            self.turn.text(text, key)
+
+    def _arguments(self, call: OpenCall, arguments: str | dict[str, Any] | None) -> None:
+        """Arguments that come as objects are merged, so they can go out only at the end."""
+        if isinstance(arguments, dict):
+            self._objects.setdefault(call, {}).update(arguments)
+        elif arguments:
+            self.turn.arguments(call, arguments)
+
+    def _end_calls(self, provider_id: str) -> None:
+        for call in self._calls.values():
+            if call.provider_id == provider_id:
+                self._send_object(call)
+                self.turn.end_call(call)
+
+    def _send_object(self, call: OpenCall) -> None:
+        if call in self._objects:
+            self.turn.arguments(call, as_text(self._objects.pop(call)))
+
+    def close(self, response: Any) -> None:
+        turn = self.turn
+        for call in list(self._objects):
+            self._send_object(call)
+        if response is not None:
+            turn.identify(model=response.model_name)
+            turn.provider = response.provider_name
+            turn.usage = _usage(response.usage)
+        if not turn.over:
+            self._read_ending(response)
+        self._content.close()
+
+    def _read_ending(self, response: Any) -> None:
+        if response is None:
+            if self.ended:
+                self.turn.end_marker()
+            return
+        word = (response.provider_details or {}).get("finish_reason")
+        if response.finish_reason == "error":
+            self.turn.fail(failed_ending(word or "error"), word)
+        elif response.state == "suspended":
+            self.turn.finish_reason("paused", word)
+        elif response.state == "interrupted":
+            self.turn.cancel()
+        elif response.state == "complete" and not _made_up_its_ending(response):
+            self.turn.finish_reason(_REASONS.get(response.finish_reason, "stop"), word)
+
+
+def _made_up_its_ending(response: Any) -> bool:
+    """A Chat stream that was cut is given `stop`, but it has neither the provider's word nor its usage."""
+    told = "finish_reason" in (response.provider_details or {}) or response.usage.output_tokens
+    return response.finish_reason == "stop" and bool(response.provider_url) and not told
+
+
+def _last_response(messages: list[Any]) -> Any:
+    return next((message for message in reversed(messages) if message.kind == "response"), None)
+
+
+def _usage(usage: Any) -> Usage | None:
+    if not (usage.input_tokens or usage.output_tokens):
+        return None
+    return Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens or None,
+        cache_write_tokens=usage.cache_write_tokens or None,
+        reasoning_tokens=getattr(usage, "output_reasoning_tokens", None) or None,
+    )
+
+
+def _citations(part: Any) -> list[Citation]:
+    return [
+        Citation(
+            url=getattr(source, "url", None), title=source.title, quote=" ".join(source.excerpts) or None
+        )
+        for citation in getattr(part, "citations", None) or ()
+        for source in citation.sources
+    ]
+
+
+def _file(content: Any) -> File:
+    if content.kind == "binary":
+        return File(media_type=content.media_type, data=base64.b64encode(content.data).decode())
+    return File(url=getattr(content, "url", None), file_id=getattr(content, "file_id", None))
