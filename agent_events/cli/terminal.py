@@ -1,0 +1,28 @@
+"""What all commands share: text that is safe in a terminal, a clean exit, and the database's options."""
+
+import re
+from typing import Annotated, NoReturn
+
+import typer
+
+# Controls but tab and newline, and the marks that reorder or break a line.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+DB_OPTION = typer.Option(
+    "--db", envvar="AGENT_EVENTS_DB", metavar="PATH_OR_URL", help="A SQLite file or a PostgreSQL URL."
+)
+Db = Annotated[str, DB_OPTION]
+OptionalDb = Annotated[str | None, DB_OPTION]
+TablePrefix = Annotated[
+    str, typer.Option(envvar="AGENT_EVENTS_TABLE_PREFIX", help="What the names of our tables begin with.")
+]
+
+
+def escaped(text: str) -> str:
+    """The text with all that a terminal would obey spelt out. JSON stays JSON, with the same value."""
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found.group()):04x}", text)
+
+
+def fail(error: object, code: int = 1) -> NoReturn:
+    typer.echo(f"Error: {escaped(str(error))}", err=True)
+    raise typer.Exit(code)

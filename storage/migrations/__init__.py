@@ -1,0 +1,58 @@
+"""Brings a database to this release's schema, with Alembic and a version table of our own.
+
+A revision's `upgrade` is handed its `op`, since Alembic's global one cannot serve two stores at once.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from agent_events.errors import StorageError
+from agent_events.storage.schema import Tables
+
+_FOLDER = Path(__file__).parent
+REVISIONS = sorted(path.name.partition("_")[0] for path in _FOLDER.glob("versions/[0-9]*.py"))
+_LOCK = 0x6167656E74
+
+
+def revision_of(connection: sa.Connection, tables: Tables) -> str | None:
+    """Raises `StorageError` for a schema that a later release made."""
+    if not sa.inspect(connection).has_table(tables.version.name):
+        return None
+    revision: str | None = connection.scalar(sa.select(tables.version.c.version_num))
+    if revision is not None and revision not in REVISIONS:
+        raise StorageError(
+            f"The database has the schema {revision!r}, which is newer than this release's"
+            f" {REVISIONS[-1]!r}. Upgrade agent-events."
+        )
+    return revision
+
+
+def upgrade(connection: sa.Connection, tables: Tables) -> None:
+    """Runs inside a write transaction, which on SQLite already shuts other processes out."""
+    from alembic.operations import Operations
+    from alembic.runtime.migration import MigrationContext, MigrationStep
+    from alembic.script import ScriptDirectory
+
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
+    revision = revision_of(connection, tables)
+    if revision is None:
+        _refuse_clashes(connection, tables)
+    scripts = ScriptDirectory(str(_FOLDER))
+    due = list(scripts.iterate_revisions("head", revision or "base"))
+
+    def steps(*_: Any) -> list[Any]:
+        return [MigrationStep.upgrade_from_script(scripts.revision_map, script) for script in reversed(due)]
+
+    context = MigrationContext.configure(connection, opts={"fn": steps, "version_table": tables.version.name})
+    context.run_migrations(op=Operations(context), prefix=tables.prefix)
+
+
+def _refuse_clashes(connection: sa.Connection, tables: Tables) -> None:
+    ours = tables.version.metadata.tables.keys() - {tables.version.name}
+    if taken := sorted(ours.intersection(sa.inspect(connection).get_table_names())):
+        raise StorageError(
+            f"The database has tables of its own named {', '.join(taken)}. Give the store a table prefix."
+        )

@@ -1,0 +1,82 @@
+"""Closes the runs whose writers are gone."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from agent_events.deltas import fold
+from agent_events.events import Failure, LlmResponse, RunEnd
+from agent_events.storage import log
+from agent_events.storage.database import Database
+from agent_events.storage.log import Addition, Entry
+from agent_events.storage.outline import Outline
+
+WORKER_LOST = Failure(
+    code="worker_lost", message="The run's worker stopped before the run ended.", retryable=True
+)
+
+
+def is_lapsed(database: Database) -> sa.ColumnElement[bool]:
+    runs = database.tables.runs.c
+    return runs.outcome.is_(None) & (runs.lease_expires < database.clock())
+
+
+def ending(connection: sa.Connection, database: Database, run: sa.Row[Any], failure: Failure) -> list[Entry]:
+    """What closes a run: a failed final with all that was journalled of each open turn, and its end."""
+    journal = database.tables.journal.c
+    rows = connection.execute(
+        sa.select(journal.after_seq, journal.tick, journal.body)
+        .where(journal.session_id == run.session_id, journal.after_seq >= run.first_seq)
+        .order_by(journal.tick)
+    )
+    turns: dict[str, tuple[list[LlmResponse], Outline]] = {}
+    for after_seq, tick, body in rows:
+        delta = log.from_body(body)
+        deltas, outline = turns.setdefault(delta.message_id, ([], Outline()))
+        deltas.append(delta)
+        outline.add(delta, after_seq, tick)
+    entries = [
+        Entry.of(seq, _failed_final(deltas, failure), outline.marks)
+        for seq, (deltas, outline) in enumerate(turns.values(), run.last_seq + 1)
+    ]
+    return [*entries, Entry.of(run.last_seq + len(entries) + 1, RunEnd(outcome="failed", error=failure))]
+
+
+def _failed_final(deltas: list[LlmResponse], failure: Failure) -> LlmResponse:
+    token_ids = tuple(token for delta in deltas for token in delta.token_ids or ())
+    content = {"parts": fold(deltas), "token_ids": token_ids or None}
+    return deltas[0].model_copy(
+        update=content | {"partial": False, "finish_reason": "error", "error": failure}
+    )
+
+
+def close_runs(
+    connection: sa.Connection,
+    database: Database,
+    which: sa.ColumnElement[bool],
+    failure: Failure = WORKER_LOST,
+) -> list[str]:
+    """Ends those live runs as failed and takes their leases away. Returns their sessions' ids."""
+    tables = database.tables
+    runs, sessions, journal = tables.runs, tables.sessions, tables.journal
+    live = sa.select(runs).where(runs.c.outcome.is_(None), which).order_by(runs.c.session_id)
+    closing = connection.execute(live.with_for_update()).all()
+    for run in closing:
+        this_run = (runs.c.session_id == run.session_id, runs.c.id == run.id)
+        if run.last_seq < run.first_seq:  # it never started
+            connection.execute(runs.delete().where(*this_run))
+            connection.execute(
+                sessions.delete().where(sessions.c.id == run.session_id, sessions.c.last_seq == 0)
+            )
+            continue
+        entries = ending(connection, database, run, failure)
+        log.append(connection, tables, [Addition(run.session_id, run.id, run.owner, entries)])
+        connection.execute(runs.update().where(*this_run).values(lease=None))
+        connection.execute(
+            journal.delete().where(
+                journal.c.session_id == run.session_id, journal.c.after_seq >= run.first_seq
+            )
+        )
+    session_ids = [run.session_id for run in closing]
+    database.notify(connection, session_ids)
+    return session_ids

@@ -1,0 +1,344 @@
+"""The store: durable sessions on SQLite or PostgreSQL."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Self, Unpack
+
+import sqlalchemy as sa
+
+from agent_events.errors import ConflictError, NotFoundError, StorageError
+from agent_events.events import Event
+from agent_events.limits import MIB
+from agent_events.recording import Recording
+from agent_events.storage import log, queries, removal, transfer
+from agent_events.storage.database import Database, Target
+from agent_events.storage.follower import Branch, Follower, Item, Recap
+from agent_events.storage.queries import Filters, RunFilters, Scope, TurnFilters, check_filters
+from agent_events.storage.records import Page, Stats, StoredMessage, StoredRun, StoredSession
+from agent_events.storage.schema import check_name
+from agent_events.storage.settings import Settings
+from agent_events.storage.stats import Grouping, stats
+from agent_events.storage.watcher import CANCELS, Watcher
+from agent_events.storage.writer import Writer
+
+
+class Store:
+    """Give it to `EventBus`, and query it. `database` is a SQLite path, a URL or an `AsyncEngine`.
+
+    With an `owner`, a method sees only that owner's sessions. Lists are newest first, and a page's `next`
+    is the `after` of the following one. `docs/operators.md` explains the settings.
+    """
+
+    def __init__(
+        self,
+        database: Target,
+        *,
+        read_only: bool = False,
+        create: bool = True,
+        table_prefix: str = "",
+        lease: float = 30,
+        commit_timeout: float = 10,
+        flush_interval: float = 0.2,
+        poll_interval: float = 0.1,
+        max_backlog: int = 64 * MIB,
+        cache_bytes: int = 32 * MIB,
+    ) -> None:
+        self._settings = Settings(
+            lease, commit_timeout, flush_interval, poll_interval, max_backlog, cache_bytes
+        )
+        self._create = create and not read_only
+        self._database = Database(database, table_prefix=table_prefix, read_only=read_only, lease=lease)
+        self._tables = self._database.tables
+        self._watcher = Watcher(self._database, poll_interval)
+        self._writer = Writer(self._database, self._watcher, self._settings)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def open(self) -> Self:
+        """Connects, and creates or upgrades the tables."""
+        if self._tasks:
+            return self
+        database, watcher, writer = self._database, self._watcher, self._writer
+        try:
+            await database.open(create=self._create, patience=self._settings.commit_timeout)
+        except BaseException:
+            await database.close()
+            raise
+        jobs = [watcher.poll(lambda: bool(writer.runs), writer.cancel)]
+        jobs += [] if database.is_sqlite else [watcher.listen()]
+        jobs += [] if database.read_only else [writer.work(), writer.keep_leases()]
+        self._tasks = list(map(asyncio.create_task, jobs))
+        return self
+
+    async def close(self) -> None:
+        """Writes what waits. A run that is still live fails. An engine that was passed in stays open."""
+        tasks, self._tasks = self._tasks, []
+        try:
+            await self._writer.drain()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._database.close()
+            self._watcher.wake_all()
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def ping(self) -> None:
+        """Raises `StorageError` unless the database answers, and has taken our latest write."""
+        await self._database.read(lambda connection: connection.scalar(sa.select(self._tables.version)))
+        if self._writer.trouble:
+            raise StorageError(self._writer.trouble)
+
+    async def begin(
+        self,
+        session_id: str,
+        run_id: str,
+        *,
+        owner: str | None,
+        on_cancel: Callable[[], None],
+        on_lost: Callable[[StorageError], None],
+    ) -> Recording:
+        """For `EventBus`: see `Recorder`."""
+        check_name("session id", session_id)
+        check_name("run id", run_id)
+        check_name("owner", owner)
+        self._database.check_writable()
+        if not self._tasks:
+            raise StorageError("The store is not open.")
+        return await self._writer.begin(session_id, run_id, owner, on_cancel, on_lost)
+
+    async def cancel(self, session_id: str, *, run_id: str | None = None, owner: str | None = None) -> bool:
+        """Asks the session's live run to stop, in whatever process it is. False if there is no such run."""
+        runs = self._tables.runs
+        update = runs.update().where(runs.c.session_id == session_id, runs.c.outcome.is_(None))
+        if run_id is not None:
+            update = update.where(runs.c.id == run_id)
+
+        def request(connection: sa.Connection) -> set[str]:
+            queries.session_row(connection, self._database, session_id, owner)
+            leases = set(connection.scalars(update.values(cancel_requested=True).returning(runs.c.lease)))
+            self._database.notify(connection, [CANCELS] if leases else [])
+            return leases
+
+        leases = await self._database.write(request, patience=self._settings.commit_timeout)
+        self._writer.cancel(leases)
+        return bool(leases)
+
+    async def follow(
+        self,
+        session_id: str,
+        *,
+        run_id: str | None = None,
+        cursor: str | None = None,
+        owner: str | None = None,
+        wait: bool = False,
+        branch: bool = False,
+    ) -> AsyncGenerator[tuple[str, Event], None]:
+        """The events of a session or a run, each with the cursor that resumes after it.
+
+        It ends when no run is live, or with `wait` never; given `run_id`, at that run's end. A finished
+        turn may come as its final alone. `branch` leaves out what edits and regenerates cut off.
+        """
+        follower = Follower(self._database, session_id, run_id=run_id, cursor=cursor, owner=owner)
+        select = Branch().feed if branch else _all
+        with self._watcher.watching(session_id) as changed:
+            async with aclosing(self._items(follower, changed, wait)) as items:
+                async for item in items:
+                    for selected in select(item):
+                        yield selected.cursor, selected.event
+
+    async def replay(
+        self,
+        session_id: str,
+        *,
+        run_id: str | None = None,
+        until: str | None = None,
+        owner: str | None = None,
+        branch: bool = False,
+    ) -> AsyncGenerator[Event, None]:
+        """The events that are stored now, with those of a live run so far. It never waits.
+
+        With the cursor `until`, it gives what that cursor's run had sent up to it. A translator that is fed
+        this, its output dropped, is ready for `follow` from that cursor.
+        """
+        if until is not None:
+            await self.session(session_id, owner=owner)
+            finder = Follower(self._database, session_id, run_id=None, cursor=until, owner=owner)
+            run_id = (await self._database.read(finder.run_of_cursor)).id
+        follower = Follower(self._database, session_id, run_id=run_id, cursor=None, owner=owner)
+        shorten = _all if until is None else Recap(until).feed
+        select = Branch().feed if branch else _all
+        async with aclosing(self._items(follower)) as items:
+            async for item in items:
+                for earlier in shorten(item):
+                    for selected in select(earlier):
+                        yield selected.event
+
+    async def _items(
+        self, follower: Follower, changed: asyncio.Event | None = None, wait: bool = False
+    ) -> AsyncGenerator[Item, None]:
+        await self._database.read(follower.seek)
+        while not follower.is_done:
+            if changed:
+                changed.clear()
+            reading = await self._database.read(
+                follower.read, patience=self._settings.lease if changed else 0
+            )
+            for item in follower.items(reading):
+                yield item
+            if reading.has_more or follower.is_done:
+                continue
+            if changed is None or not (reading.is_live or wait):
+                return
+            await changed.wait()
+
+    async def session(self, session_id: str, *, owner: str | None = None) -> StoredSession:
+        row = await self._database.read(
+            lambda each: queries.session_row(each, self._database, session_id, owner)
+        )
+        return queries.as_session(row)
+
+    async def sessions(
+        self, *, limit: int = 50, after: str | None = None, **filters: Unpack[Filters]
+    ) -> Page[StoredSession]:
+        """By the time of their last event."""
+        check_filters(filters, Filters)
+        return await self._database.read(
+            lambda each: queries.sessions(each, self._tables, filters, limit, after)
+        )
+
+    async def history(
+        self, session_id: str, *, limit: int = 100, before: str | None = None, owner: str | None = None
+    ) -> Page[StoredMessage]:
+        """The last messages of the current branch, oldest first. `next` is the `before` of earlier ones."""
+
+        def read(connection: sa.Connection) -> Page[StoredMessage]:
+            queries.session_row(connection, self._database, session_id, owner)
+            return queries.history(connection, self._tables, session_id, limit, before)
+
+        return await self._database.read(read)
+
+    async def turns(
+        self, *, limit: int = 50, after: str | None = None, **filters: Unpack[TurnFilters]
+    ) -> Page[StoredMessage]:
+        """The model's turns, on every branch."""
+        check_filters(filters, TurnFilters)
+        return await self._database.read(
+            lambda each: queries.turns(each, self._tables, filters, limit, after)
+        )
+
+    async def turn(
+        self, *, response_id: str | None = None, message_id: str | None = None, owner: str | None = None
+    ) -> StoredMessage:
+        """The latest turn with this id, since providers reuse theirs."""
+        if response_id is None and message_id is None:
+            raise TypeError("Give a response_id or a message_id.")
+        for found in await self.turns(response_id=response_id, message_id=message_id, owner=owner, limit=1):
+            return found
+        raise NotFoundError(f"There is no turn {response_id or message_id!r}.")
+
+    async def runs(
+        self, *, limit: int = 50, after: str | None = None, **filters: Unpack[RunFilters]
+    ) -> Page[StoredRun]:
+        check_filters(filters, RunFilters)
+        return await self._database.read(
+            lambda each: queries.runs(each, self._tables, filters, limit, after, tasks=False)
+        )
+
+    async def tasks(
+        self, *, limit: int = 50, after: str | None = None, **filters: Unpack[RunFilters]
+    ) -> Page[StoredRun]:
+        """The latest run of each task, if it passes the filters."""
+        check_filters(filters, RunFilters)
+        return await self._database.read(
+            lambda each: queries.runs(each, self._tables, filters, limit, after, tasks=True)
+        )
+
+    async def count_tasks(self, **filters: Unpack[RunFilters]) -> int:
+        check_filters(filters, RunFilters)
+        return await self._database.read(lambda each: queries.count_tasks(each, self._tables, filters))
+
+    async def stats(self, by: Grouping = "model", **filters: Unpack[TurnFilters]) -> list[Stats]:
+        check_filters(filters, TurnFilters)
+        return await self._database.read(lambda each: stats(each, self._database, by, filters))
+
+    async def export(
+        self,
+        session_id: str | None = None,
+        *,
+        on_progress: Callable[[int, int], None] | None = None,
+        **scope: Unpack[Scope],
+    ) -> AsyncGenerator[bytes, None]:
+        """The ended runs of one session or of all, as JSON Lines. `on_progress` gets lines done and due."""
+        check_filters(scope, Scope)
+        sessions = self._tables.sessions
+        which = queries.scoped(sessions, sessions.c.updated_at, scope)
+        if session_id is not None:
+            await self.session(session_id, owner=scope.get("owner"))
+            which.append(sessions.c.id == session_id)
+        count = sa.select(sa.func.sum(sessions.c.last_seq)).where(*which)
+        due = await self._database.read(lambda each: each.scalar(count)) if on_progress else 0
+        done = 0
+        after: tuple[str, int] | None = "", 0
+        while after:
+            page = partial(transfer.export_page, database=self._database, which=which, after=after)
+            lines, after = await self._database.read(page)
+            for line in lines:
+                yield line
+            done += len(lines)
+            if on_progress:
+                on_progress(done, max(done, due or 0) if after else done)
+
+    async def import_(self, lines: Iterable[bytes | str], *, owner: str | None = None) -> int:
+        """Adds the runs of an export that are not stored yet, and returns how many. `owner` takes them over.
+
+        A bad line raises ValueError, and a run that does not fit `ConflictError`. The runs before it stay.
+        """
+        check_name("owner", owner)
+        imported = 0
+        for runs in transfer.read_runs(lines, owner):
+            count, refusal = await self._database.write(
+                partial(transfer.import_runs, database=self._database, runs=runs),
+                patience=self._settings.commit_timeout,
+            )
+            imported += count
+            if refusal:
+                raise refusal
+        return imported
+
+    async def delete(self, session_id: str, *, owner: str | None = None) -> None:
+        """Raises `ConflictError` while the session has a live run."""
+        await self.session(session_id, owner=owner)
+        sessions = self._tables.sessions
+        if not await self._delete(sessions.c.id == session_id, *queries.owned(sessions, owner)):
+            raise ConflictError(f"The session {session_id!r} has an active run. Cancel it first.")
+
+    async def prune(self, older_than: timedelta | datetime, *, owner: str | None = None) -> int:
+        """Deletes the sessions that have been idle for so long, or since then. Returns how many."""
+        until = log.now() - older_than if isinstance(older_than, timedelta) else older_than
+        sessions = self._tables.sessions
+        which = queries.scoped(sessions, sessions.c.updated_at, {"owner": owner, "until": until})
+        pruned = 0
+        while count := await self._delete(*which):
+            pruned += count
+        return pruned
+
+    async def _delete(self, *which: sa.ColumnElement[bool]) -> int:
+        deleted = await self._database.write(
+            lambda each: removal.delete_sessions(each, self._database, *which),
+            patience=self._settings.commit_timeout,
+        )
+        for session_id in deleted:
+            self._watcher.wake(session_id)
+        return len(deleted)
+
+
+def _all(item: Item) -> list[Item]:
+    return [item]
