@@ -1,6 +1,8 @@
 """What all commands share: text that is safe in a terminal, a clean exit, and the database's options."""
 
 import re
+import sys
+from collections.abc import Iterable
 from typing import Annotated, NoReturn
 
 import typer
@@ -26,3 +28,10 @@ def escaped(text: str) -> str:
 def fail(error: object, code: int = 1) -> NoReturn:
     typer.echo(f"Error: {escaped(str(error))}", err=True)
     raise typer.Exit(code)
+
+
+def write_frames(frames: Iterable[bytes]) -> None:
+    """Writes a protocol's frames at once. Their JSON escapes only some controls, so a terminal needs more."""
+    data = b"".join(frames)
+    sys.stdout.buffer.write(escaped(data.decode()).encode() if sys.stdout.isatty() else data)
+    sys.stdout.buffer.flush()
