@@ -12,7 +12,7 @@ class Registry:
     def __init__(self, sort: str, group: str, built_in: dict[str, str]) -> None:
         self._sort = sort
         self._group = group
-        self._built_in = built_in
+        self.built_in = built_in
         self._loaded: dict[str, Any] = {}
 
     @cached_property
@@ -23,12 +23,12 @@ class Registry:
 
     def __iter__(self) -> Iterator[str]:
         """Ours come first, so entry points are looked up only when none of ours will do."""
-        yield from self._built_in
-        yield from (name for name in self._added if name not in self._built_in)
+        yield from self.built_in
+        yield from (name for name in self._added if name not in self.built_in)
 
     def load(self, name: str) -> Any:
         if name not in self._loaded:
-            path = self._built_in.get(name) or self._added.get(name)
+            path = self.built_in.get(name) or self._added.get(name)
             if path is None:
                 raise ValueError(f"Unknown {self._sort} {name!r}. Choose from: {', '.join(self)}.")
             self._loaded[name] = resolve_name(path)
@@ -42,7 +42,18 @@ SOURCES = Registry(
     {
         "events": "agent_events.decoders.events:EventsDecoder",
         "openai-chat": "agent_events.decoders.openai_chat:ChatDecoder",
+        "openai-completions": "agent_events.decoders.openai_completions:CompletionsDecoder",
+        "openai-responses": "agent_events.decoders.openai_responses:ResponsesDecoder",
+        "anthropic": "agent_events.decoders.anthropic:AnthropicDecoder",
+        "gemini": "agent_events.decoders.gemini:GeminiDecoder",
+        "sglang": "agent_events.decoders.sglang:SglangDecoder",
         "text": "agent_events.decoders.text:TextDecoder",
+        "langchain": "agent_events.decoders.frameworks.langchain:LangChainDecoder",
+        "langgraph": "agent_events.decoders.frameworks.langchain:LangChainDecoder",
+        "pydantic-ai": "agent_events.decoders.frameworks.pydantic_ai:PydanticAiDecoder",
+        "openai-agents": "agent_events.decoders.frameworks.openai_agents:OpenAiAgentsDecoder",
+        "google-adk": "agent_events.decoders.frameworks.google_adk:GoogleAdkDecoder",
+        "litellm": "agent_events.decoders.frameworks.litellm:LiteLlmDecoder",
     },
 )
 

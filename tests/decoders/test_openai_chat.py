@@ -38,7 +38,7 @@ async def test_the_sdks_objects_give_the_same_final_as_bytes(sample):
 def test_a_whole_response_gives_the_same_final_as_its_stream():
     calls = [entry('{"a":1}', "f", "a", None), entry("{}", "f", "b", None)]
     message = {"role": "assistant", "reasoning": "Hm.", "content": "Hi.", "tool_calls": calls}
-    whole = {**chunk(), **USAGE, "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
+    whole = {**chunk(), **USAGE, "object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
     stream = [chunk(reasoning="Hm."), chunk(content="Hi."), call('{"a":1}', "f", "a"), call("", "f", "b", 1)]
     expected = comparable(final_of([*stream, chunk("tool_calls"), USAGE]))
     body = json.dumps(whole).encode()

@@ -56,6 +56,7 @@ class TurnMessage:
         self._make_appender = make_appender
         self._is_open = False
         self._reasoning_ids: list[str] = []
+        self._shown_activity: set[int] = set()
         self._client_call_ids: dict[str, None] = {}
 
     def add(self, part: Part) -> list[Any]:
@@ -73,8 +74,11 @@ class TurnMessage:
                 return [*opening, _encrypted("message", reasoning_id(self._id, part.index), signature)]
             case ToolCallDelta(executor="client"):
                 return self._open_call(part)
-            case ToolCall(executor="provider"):
+            case ToolCallDelta() if part.index not in self._shown_activity:
                 # Clients would run a call that has no result, so it shows as activity until it has one.
+                self._shown_activity.add(part.index)
+                return [*self._open(), _call_activity(part, self._id, "running")]
+            case ToolCall(executor="provider"):
                 self._run_calls.awaiting_provider[part.call_id] = part, self._id
                 return [*self._open(), _call_activity(part, self._id, "running")]
             case ProviderResult():
@@ -190,9 +194,9 @@ def _signature_metadata(signature: Signature | None) -> dict[str, Any] | None:
     return {"signature": signature.model_dump(exclude={"value"})} if signature else None
 
 
-def _call_activity(call: ToolCall, message_id: str, status: str) -> ag.BaseEvent:
+def _call_activity(call: ToolCall | ToolCallDelta, message_id: str, status: str) -> ag.BaseEvent:
     content = call.model_dump(include={"call_id", "name", "arguments"})
-    content["status"] = status if call.status == "complete" else call.status
+    content["status"] = call.status if isinstance(call, ToolCall) and call.status != "complete" else status
     return _activity(f"{message_id}-call-{call.index}", "tool_call", content)
 
 

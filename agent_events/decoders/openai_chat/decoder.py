@@ -47,7 +47,8 @@ class ChatDecoder:
         delta = choice.get("delta")
         whole = delta is None
         if whole:
-            delta = choice.get("message")
+            # A Completions stream that opens with a chunk of no choices is taken for Chat.
+            delta = choice.get("message") or {"content": choice.get("text")}
         if not delta:
             return False
         is_plain = _COMMON_FIELDS.issuperset(delta)

@@ -5,7 +5,8 @@ from typing import Any
 
 from agent_events import failures
 from agent_events.decoders.choices import ChoicePicker
-from agent_events.events import Failure, FinishReason, Usage
+from agent_events.decoders.endings import failed_ending
+from agent_events.events import FinishReason, Usage
 from agent_events.turn import TurnBuilder, Turns
 
 _REASONS: dict[str, FinishReason] = {
@@ -39,6 +40,7 @@ _FAILURES = (
     "insufficient",
     "recover",
 )
+_CHUNK = "chat.completion.chunk"
 _NO_REASON = ("null", "none")
 
 
@@ -77,27 +79,28 @@ class Envelope:
                     error = error or choice.get("error")
                 if "usage" in choice:
                     self._add_usage(choice["usage"])
-                whole = "message" in choice and "delta" not in choice
+                whole = "message" in choice and "delta" not in choice and frame.get("object") != _CHUNK
         elif "error" in (frame.get("object"), frame.get("type")):
             error = error or frame
         usage = frame.get("usage") or ("x_groq" in frame and (frame["x_groq"] or {}).get("usage"))
         if usage:
             self._add_usage(usage)
         if had_content:
-            self._looks_finished = whole
-        elif usage or whole:
+            self._looks_finished = False
+        elif usage:
             # A first chunk may carry the prompt's count before the model has written anything.
-            self._looks_finished = whole or not choices or bool(self._usage.get("completion_tokens"))
+            self._looks_finished = not choices or bool(self._usage.get("completion_tokens"))
         if "sglext" in frame and (ids := (frame["sglext"] or {}).get("output_ids")):
             turn.token_ids(ids[self._choice or 0])
         if error or ("x_groq" in frame and (error := (frame["x_groq"] or {}).get("error"))):
             turn.fail(failures.from_provider(error), self._failed_with)
+        elif whole:
+            turn.end_marker()
 
     def close(self) -> None:
         turn = self._turn
         if self._failed_with:
-            message = f"The provider ended the turn with the reason {self._failed_with!r}."
-            turn.fail(Failure(code="provider_error", message=message, retryable=True), self._failed_with)
+            turn.fail(failed_ending(self._failed_with), self._failed_with)
         if self._looks_finished and not (self._turns.marker_visible or turn.over):
             turn.end_marker()
         if self._usage:

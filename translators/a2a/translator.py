@@ -1,0 +1,183 @@
+"""A run as the updates of an A2A task."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from a2a.types import StreamResponse
+from google.protobuf.json_format import ParseDict
+
+from agent_events.deltas import DeltaMerger
+from agent_events.events import Answer, Event, InputMessage, LlmResponse, RunEnd, RunStart, ToolResult
+from agent_events.failures import TRUNCATED
+from agent_events.jsontext import dump
+from agent_events.parts import Reasoning, Text
+from agent_events.translators.a2a import parts
+from agent_events.translators.a2a.parts import Json
+from agent_events.translators.base import RunTranslator
+from agent_events.translators.metadata import turn_metadata, without_nulls
+
+BATCH_SECONDS = 0.05
+STATES = {
+    "completed": "TASK_STATE_COMPLETED",
+    "input_required": "TASK_STATE_INPUT_REQUIRED",
+    "cancelled": "TASK_STATE_CANCELED",
+    "failed": "TASK_STATE_FAILED",
+}
+_WORKING = "TASK_STATE_WORKING"
+
+Output = TypeVar("Output")
+
+
+class _TaskUpdates(RunTranslator[Output]):
+    """A turn's artifact grows by batches of text and thought, and is then replaced whole.
+
+    A part's first text goes out at once. Later text waits until a delta finds the last batch
+    `batch_seconds` old, or until `flush`, which a caller with a timer can use to bridge a silence.
+    """
+
+    def __init__(
+        self,
+        *,
+        session_id: str | None = None,
+        run_id: str | None = None,
+        batch_seconds: float = BATCH_SECONDS,
+        task_exists: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """With `task_exists` the run continues a task, so none is announced."""
+        super().__init__(session_id=session_id, run_id=run_id)
+        self._batch_seconds = batch_seconds
+        self._clock = clock
+        self._task_exists = task_exists
+        self._ids: Json = {}
+        self._run_id = ""
+        self._response_id: str | None = None
+        self._waiting: dict[str, DeltaMerger] = {}
+        self._shown: dict[str, set[int]] = {}
+        self._next_batch = 0.0
+
+    def _written(self, update: Json) -> Output:
+        raise NotImplementedError
+
+    def flush(self) -> list[Output]:
+        """The text that waits for its batch."""
+        batches = [merger.merged() for merger in self._waiting.values()]
+        self._waiting.clear()
+        self._next_batch = self._clock() + self._batch_seconds
+        updates = []
+        for batch in batches:
+            prose = [part for part in batch.parts if isinstance(part, Text | Reasoning)]
+            if prose:
+                shown = self._shown.setdefault(batch.message_id, set())
+                updates.append(self._artifact(batch, parts.turn_parts(prose), append=bool(shown)))
+                shown.update(part.index for part in prose)
+        return updates
+
+    def _delta(self, delta: LlmResponse) -> list[Output]:
+        if merger := self._waiting.get(delta.message_id):
+            merger.add(delta)
+        else:
+            self._waiting[delta.message_id] = DeltaMerger(delta)
+        shown = self._shown.get(delta.message_id, ())
+        for part in delta.parts:
+            if part.index not in shown and (type(part) is Text or type(part) is Reasoning):
+                return self.flush()
+        return self.flush() if self._clock() >= self._next_batch else []
+
+    def _start_unframed(self, first: Event) -> list[Output]:
+        self._response_id = first.response_id if isinstance(first, LlmResponse) else None
+        return super()._start_unframed(first)
+
+    def _event(self, event: Event) -> list[Output]:
+        match event:
+            case RunStart():
+                return self._task(event)
+            case LlmResponse():
+                self._waiting.pop(event.message_id, None)
+                self._shown.pop(event.message_id, None)
+                whole = parts.turn_parts(event.parts) or [{"text": ""}]
+                return [*self.flush(), self._artifact(event, whole, append=False)]
+            case RunEnd():
+                return [*self.flush(), self._ending(event)]
+            case InputMessage() | ToolResult():
+                return [*self.flush(), self._status(_WORKING, message_of(event, "ROLE_AGENT"))]
+            case Answer():
+                return []
+        fields = event.model_dump(exclude={"type"}, exclude_none=True)
+        return [*self.flush(), self._status(_WORKING, **{event.type: parts.fitted(fields)})]
+
+    def _task(self, start: RunStart) -> list[Output]:
+        ids = {"taskId": start.task_id or start.run_id, "contextId": start.session_id}
+        is_new = ids != self._ids and not self._task_exists
+        self._ids, self._run_id = ids, start.run_id
+        self._shown.clear()
+        task = {"id": ids["taskId"], "contextId": start.session_id, "status": _status("TASK_STATE_SUBMITTED")}
+        if self._response_id:
+            task["metadata"] = {"response_id": self._response_id}
+        return [*([self._written({"task": task})] if is_new else []), self._status(_WORKING)]
+
+    def _artifact(self, event: LlmResponse, content: list[Json], *, append: bool) -> Output:
+        self._response_id = event.response_id
+        artifact = {"artifactId": event.message_id, "parts": content, "metadata": turn_metadata(event)}
+        update = {
+            **self._ids,
+            "artifact": artifact | without_nulls({"name": event.author}),
+            "append": append,
+            "lastChunk": not event.partial,
+            "metadata": {"response_id": event.response_id},
+        }
+        return self._written({"artifactUpdate": update})
+
+    def _status(self, state: str, message: Json | None = None, **metadata: Any) -> Output:
+        status = _status(state) | ({"message": message | self._ids} if message else {})
+        metadata = without_nulls({"response_id": self._response_id, **metadata})
+        update = {**self._ids, "status": status} | ({"metadata": metadata} if metadata else {})
+        return self._written({"statusUpdate": update})
+
+    def _ending(self, end: RunEnd) -> Output:
+        content: list[Json] = []
+        error = (end.error or TRUNCATED) if end.outcome == "failed" else None
+        if error:
+            content = [{"text": error.message}]
+        elif end.outcome == "input_required":
+            waiting = self._ledger.unanswered
+            content = [
+                parts.call_part(waiting[key], awaited=True) for key in end.pending_call_ids if key in waiting
+            ]
+            content += [
+                part for interrupt in self._ledger.interrupts for part in parts.interrupt_parts(interrupt)
+            ]
+        details = {"error": error.model_dump()} if error else {}
+        message = {
+            "messageId": f"{self._run_id}-end",
+            "role": "ROLE_AGENT",
+            "parts": content,
+            "metadata": details,
+        }
+        return self._status(STATES[end.outcome], message if content else None, **details)
+
+
+def _status(state: str) -> Json:
+    return {"state": state, "timestamp": datetime.now(UTC).isoformat().replace("+00:00", "Z")}
+
+
+def message_of(event: InputMessage | ToolResult, role: str) -> Json:
+    content = parts.result_parts(event) if isinstance(event, ToolResult) else parts.input_parts(event)
+    author = {"metadata": {"author": event.author}} if event.author else {}
+    return {"messageId": event.message_id, "role": role, "parts": content, **author}
+
+
+class A2aTranslator(_TaskUpdates[StreamResponse]):
+    """Gives the SDK's `StreamResponse` objects."""
+
+    def _written(self, update: Json) -> StreamResponse:
+        return ParseDict(update, StreamResponse())
+
+
+class A2aEncoder(_TaskUpdates[bytes]):
+    """Gives SSE of bare `StreamResponse` JSON."""
+
+    def _written(self, update: Json) -> bytes:
+        return b"data: %b\n\n" % dump(update)
