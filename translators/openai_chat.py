@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, with the fields for reasoning and token ids that its other servers share."""
 
 import time
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -74,9 +75,8 @@ class _CompletionWriter(Writer):
             self._send({"reasoning_details": self._details[-1:]})
 
     def report_unsent(self, passage: Passage) -> None:
-        """Citations wait for the end."""
-        if passage.signature:
-            self._leave_out("a signature on text")
+        """Citations have not been lost: they wait for the end."""
+        super().report_unsent(replace(passage, citations=[]))
 
     def end_passages(self, *, cut: bool) -> None:
         """Chat's text has no blocks to end."""
@@ -90,18 +90,16 @@ class _CompletionWriter(Writer):
         part, position = call.part, {"index": len(self._calls)}
         kind, field = part.tool_type, _ARGUMENT_FIELDS[part.tool_type]
         self._calls.append({"id": part.call_id, "type": kind, kind: {"name": part.name, field: ""}})
+        self._calls[-1] |= self._signature_of(call)
         self._send({"tool_calls": [position | self._calls[-1]]})
         self._stream(call, {"tool_calls": [position | {kind: {field: ""}}]}, [])
 
     def end_call(self, call: Call) -> None:
         part, entry = call.part, self._calls[-1]
         entry[part.tool_type][_ARGUMENT_FIELDS[part.tool_type]] = part.arguments
-        if part.signature and part.signature.issuer == "gemini":
-            extra = {"extra_content": {"google": {"thought_signature": part.signature.value}}}
-            entry |= extra
-            self._send({"tool_calls": [{"index": len(self._calls) - 1, **extra}]})
-        elif part.signature:
-            self._leave_out("a signature on a call")
+        if late := self._signature_of(call):
+            entry |= late
+            self._send({"tool_calls": [{"index": len(self._calls) - 1, part.tool_type: {}, **late}]})
 
     def finish(self, reason: FinishReason, usage: Usage | None) -> None:
         finish_reason = "length" if reason == "paused" else reason
@@ -134,6 +132,14 @@ class _CompletionWriter(Writer):
 
     def body(self) -> Fields:
         return self._body
+
+    def _signature_of(self, call: Call) -> Fields:
+        signature = call.take_signature()
+        if signature and signature.issuer == "gemini":
+            return {"extra_content": {"google": {"thought_signature": signature.value}}}
+        if signature:
+            self._leave_out("a signature on a call")
+        return {}
 
     def _annotations(self) -> list[Fields]:
         if not any(passage.citations for passage in self._first_pieces):
@@ -193,11 +199,18 @@ class ChatEncoder(ProviderEncoder):
 
     def __init__(self, *, include_usage: bool = False, token_ids: bool = False, **options: Any) -> None:
         super().__init__(**options)
-        self._wanted = {"include_usage": include_usage, "token_ids": token_ids}
+        self._include_usage = include_usage
+        self._sends_token_ids = token_ids
 
     def _new_writer(self, response_id: str, model: str) -> Writer:
         custom_tools = {name for name, tool in self._tools.items() if tool.tool_type == "custom"}
-        return _CompletionWriter(response_id, model, custom_tools=custom_tools, **self._wanted)
+        return _CompletionWriter(
+            response_id,
+            model,
+            custom_tools=custom_tools,
+            include_usage=self._include_usage,
+            token_ids=self._sends_token_ids,
+        )
 
 
 class ChatTranslator(SdkTranslator):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from agent_events.events import Failure, FinishReason, Usage
-from agent_events.parts import Citation, Native, Opaque, ProviderResult, Signature, ToolCall
+from agent_events.parts import Citation, File, Opaque, ProviderResult, ToolCall
 from agent_events.translators.openai_responses.calls import LIFECYCLES, Lifecycle, item_for
 from agent_events.translators.provider.blocks import Block, Call, Extra, Fields, Passage, Writer
 from agent_events.translators.provider.wire import (
@@ -80,6 +80,7 @@ class ResponseWriter(Writer):
         self._sequence = -1
         self._by_id: dict[str, Fields] = {}
         self._prose: _Item | None = None
+        self._thought: Passage | None = None
         self._part: _OpenPart | None = None
         self._calls: dict[Call, _Item] = {}
         self._send("created", response=self._response)
@@ -90,8 +91,7 @@ class ResponseWriter(Writer):
         if passage.kind == "reasoning":
             self._write_reasoning(passage, native)
         elif passage.unsent:
-            prose = self._prose
-            if not (prose and prose.fields["type"] == "message" and prose.native_id == native.get("id")):
+            if self._thought or not (self._prose and self._prose.native_id == native.get("id")):
                 self.end_passages()
                 self._prose = self._add({**native, "type": "message", "role": "assistant", "content": []})
             self._open_part(passage, _SHAPES[passage.kind])
@@ -99,7 +99,9 @@ class ResponseWriter(Writer):
     def end_passages(self, *, cut: bool = False) -> None:
         self._end_part()
         if item := self._prose:
-            self._prose = None
+            if self._thought:
+                self._seal(item.fields, self._thought)
+            self._prose = self._thought = None
             self._done(item, "incomplete" if cut else "completed")
 
     def expresses(self, call: ToolCall) -> bool:
@@ -107,7 +109,7 @@ class ResponseWriter(Writer):
 
     def begin_call(self, call: Call) -> None:
         part = call.part
-        if call.is_whole or (self._prose and self._prose.fields["type"] == "reasoning"):
+        if call.is_whole or self._thought:
             self.end_passages()
         self._write_signature_of(call)
         fields = item_for(part, self._own(part.native))
@@ -179,39 +181,41 @@ class ResponseWriter(Writer):
         return self._response
 
     def _write_reasoning(self, passage: Passage, native: Fields) -> None:
-        if not passage.unsent:
-            if passage.signature:
-                self._write_encrypted(passage.signature, passage.native)
-                passage.signature = None
-            return
-        self.end_passages()
+        """OpenAI's own item goes out even if it is empty, since OpenAI wants it back."""
         # What OpenAI's own models show of their reasoning is a summary.
-        is_summary = bool(native) and not native.get("content")
-        lists: Fields = {"summary": []} if is_summary else {"summary": [], "content": []}
-        self._prose = self._add({"id": native.get("id"), "type": "reasoning", **lists})
-        self._open_part(passage, _SHAPES["summary" if is_summary else "reasoning"])
+        shape = _SHAPES["summary" if native and not native.get("content") else "reasoning"]
+        if passage is not self._thought:
+            if not passage.unsent and native.get("id") in self._by_id:
+                # Encrypted content is bound to its item, which only the last event can still change.
+                self._seal(self._by_id[native["id"]], passage)
+            elif passage.unsent or passage.signature or native.get("id"):
+                self.end_passages()
+                fields = {"id": native.get("id"), "type": "reasoning", "summary": [], shape.list_field: []}
+                self._prose, self._thought = self._add(fields), passage
+        if passage.unsent:
+            self._open_part(passage, shape)
 
-    def _write_encrypted(self, signature: Signature, native: Native | None) -> None:
-        encrypted = {"encrypted_content": for_client(self.protocol, signature, native)}
-        native_id = self._own(native).get("id")
-        if native_id in self._by_id:  # it is bound to that item, which only the last event can still change
-            self._by_id[native_id] |= encrypted
-        else:
-            self._write_whole({"id": native_id, "type": "reasoning", "summary": [], **encrypted})
+    def _seal(self, fields: Fields, passage: Passage) -> None:
+        if passage.signature:
+            fields["encrypted_content"] = for_client(self.protocol, passage.signature, passage.native)
+            passage.signature = None
 
     def _write_signature_of(self, call: Call) -> None:
         if signature := call.take_signature():
-            self._write_encrypted(signature, None)
+            encrypted = for_client(self.protocol, signature)
+            self._write_whole({"type": "reasoning", "summary": [], "encrypted_content": encrypted})
 
     def _is_in_its_call(self, part: Extra) -> bool:
         """OpenAI's items for the tools that it runs hold their own results."""
+        if isinstance(part, File):
+            return bool(part.data and self._output) and self._output[-1].get("result") == part.data
         return isinstance(part, ProviderResult) and part.call_id in self._by_id
 
     def _open_part(self, passage: Passage, shape: _Shape) -> None:
         self._end_part()
         item = self._prose
         assert item is not None
-        parts = item.fields[shape.list_field]
+        parts = item.fields.setdefault(shape.list_field, [])
         place = item.place | {f"{shape.list_field}_index": len(parts)}
         fields: Fields = {"type": shape.part_type, shape.text_field: ""}
         if passage.kind == "text":
@@ -234,10 +238,6 @@ class ResponseWriter(Writer):
                     "output_text.annotation.added", **place, annotation_index=position, annotation=annotation
                 )
             passage.citations = []
-        if passage.signature and passage.kind == "reasoning":
-            encrypted = for_client(self.protocol, passage.signature, passage.native)
-            self._prose.fields["encrypted_content"] = encrypted
-            passage.signature = None
         passage.append = None
         self._send(f"{shape.text_events}.done", **place, **_logprobs(passage), **{shape.text_field: text})
         self._send(f"{shape.part_events}.done", **place, part=fields)

@@ -1,5 +1,6 @@
 """A turn's parts on their way to the wire, and what a protocol must do with them."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -107,11 +108,12 @@ class Writer(ABC):
         if passage.citations:
             self._leave_out(f"{len(passage.citations)} citations")
         if passage.signature:
-            self._leave_out("a signature on text")
+            # Gemini signs nearly every text, and does not insist on getting that back.
+            self._leave_out("a signature on text", logging.INFO)
 
-    def _leave_out(self, what: str) -> None:
-        logger.warning(
-            "The %s response %s cannot express %s, and leaves it out", self.protocol, self._id, what
+    def _leave_out(self, what: str, level: int = logging.WARNING) -> None:
+        logger.log(
+            level, "The %s response %s cannot express %s, and leaves it out", self.protocol, self._id, what
         )
 
     def _own(self, native: Native | None) -> Fields:

@@ -20,7 +20,7 @@ from agent_events.jsontext import dump
 from agent_events.parts import Reasoning, Text, ToolCallDelta
 from agent_events.request import Tool
 from agent_events.translators.base import RunTranslator
-from agent_events.translators.provider.blocks import Fields, Writer
+from agent_events.translators.provider.blocks import Block, Fields, Writer
 from agent_events.translators.provider.order import Manner, Order
 
 _CUT_SHORT = ("length", "content_filter", "paused")
@@ -39,6 +39,7 @@ class ProviderEncoder(RunTranslator[bytes]):
     """
 
     _manner: ClassVar[Manner]
+    _sends_token_ids = False
 
     def __init__(
         self,
@@ -58,6 +59,7 @@ class ProviderEncoder(RunTranslator[bytes]):
         """What the output ended with, if it ended with an error."""
         self._response: tuple[Writer, Order] | None = None
         self._turn_id: str | None = None
+        self._blocks: dict[int, Block] = {}
         self._other_turns: dict[str, list[LlmResponse]] = {}
         self._usage: Usage | None = None
         self._last_reason: FinishReason | None = None
@@ -69,22 +71,27 @@ class ProviderEncoder(RunTranslator[bytes]):
         raise NotImplementedError
 
     def feed(self, event: Event) -> list[bytes]:
+        """A lone further piece of a known part, which is nearly every event, needs no queue."""
+        if type(event) is LlmResponse and event.message_id == self._turn_id and len(event.parts) == 1:
+            part = event.parts[0]
+            is_plain = event.partial and not (self._sends_token_ids and event.token_ids)
+            block = self._blocks.get(part.index) if is_plain else None
+            if block and (type(part) is Text or type(part) is Reasoning):
+                if block.append and part.text:
+                    self._progress[event.message_id].add(event)
+                    frame = block.append(part.text)
+                    return [frame] if self._stream else []
+            elif block and type(part) is ToolCallDelta and part.fragment:
+                self._progress[event.message_id].add(event)
+                if block.append:
+                    frame = block.append(part.fragment)
+                    return [frame] if self._stream else []
+                block.unsent.append(part.fragment)
+                return []
         # The queue moves after the whole event, so that a final's parts are not taken for a turn in progress.
         return super().feed(event) or self._flush()
 
     def _delta(self, delta: LlmResponse) -> list[bytes]:
-        if delta.message_id == self._turn_id and self._response and len(delta.parts) == 1:
-            part = delta.parts[0]
-            block = self._response[1].blocks.get(part.index)
-            if type(part) is Text or type(part) is Reasoning:
-                piece = part.text
-            else:
-                piece = part.fragment if type(part) is ToolCallDelta else ""
-            if piece and block and block.append:
-                if delta.token_ids:
-                    self._response[0].add_token_ids(delta.token_ids)
-                frame = block.append(piece)
-                return [frame] if self._stream else []
         self._take(delta)
         return []
 
@@ -117,10 +124,11 @@ class ProviderEncoder(RunTranslator[bytes]):
             self._turn_id = event.message_id
             order.is_lone &= self._last_reason is None
             order.begin_turn()
+            self._blocks = order.blocks
         if event.message_id != self._turn_id:
             self._other_turns.setdefault(event.message_id, []).append(event)
         elif event.partial:
-            if event.token_ids:
+            if self._sends_token_ids and event.token_ids:
                 writer.add_token_ids(event.token_ids)
             for part in event.parts:
                 order.add(part)
@@ -150,7 +158,7 @@ class ProviderEncoder(RunTranslator[bytes]):
                 order.end_turn(None)
                 self._turn_id, self._last_reason = None, "error"
                 self._take_other_turns()
-            order.end_run(end.pending_call_ids)
+            order.end_run(end)
             self.failure = self.failure or self._failure_of_calls(order)
             if self.failure is None:
                 writer.finish(self._reason(order, end), self._usage)
@@ -159,7 +167,7 @@ class ProviderEncoder(RunTranslator[bytes]):
             self.failure = self.failure or fault
         if self.failure:
             writer.fail(self.failure, self._usage)
-        self._response = None
+        self._response = self._turn_id = None
         if self._stream:
             return writer.frames
         return [dump(self._error_body(self.failure) if self.failure else writer.body())]

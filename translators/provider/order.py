@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from agent_events import telemetry
-from agent_events.events import LlmResponse
+from agent_events.events import LlmResponse, RunEnd
 from agent_events.failures import logger
 from agent_events.parts import Annotation, Part, Reasoning, Text, ToolCall, ToolCallDelta
 from agent_events.translators.provider.blocks import Block, Call, Extra, Passage, Writer
@@ -90,13 +90,12 @@ class Order:
     def answer(self, call_id: str) -> None:
         self._answered.add(call_id)
 
-    def end_run(self, pending_call_ids: Collection[str]) -> None:
+    def end_run(self, end: RunEnd) -> None:
         if self._in_turn:
             self.end_turn(None)
-        if self.is_lone:  # nothing was lost of a whole call, even if its turn failed later
-            calls = (block.part for block in self.blocks.values() if isinstance(block, Call))
-            pending_call_ids = [call.call_id for call in calls if call.runnable]
-        self._pending = frozenset(pending_call_ids)
+        self._pending = set(end.pending_call_ids)
+        if self.is_lone and end.outcome in ("failed", "cancelled"):  # what came whole before that is not lost
+            self._pending = {block.part.call_id for block in self.blocks.values() if isinstance(block, Call)}
         self._queue.extendleft(reversed(self._set_aside))
         self.advance()
         self._report_unsent()
