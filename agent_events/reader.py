@@ -14,7 +14,10 @@ from agent_events.options import Options, check_options
 from agent_events.turn import Decoder, Turns
 
 _FRAMES_TO_DETECT = 8
-_WIRE_TEXT = re.compile(r'\ufeff?\s*(?:data:|event:|: |HTTP/\d|\[?\s*\{\s*")')
+_EMPTY = failures.TRUNCATED.model_copy(update={"message": "The stream was empty."})
+_WIRE_TEXT = re.compile(r'\ufeff?\s*(?:data:|event:|: |id: |retry: ?\d|HTTP/\d|\[?\s*\{\s*")')
+# The first lines of a file that is read as text, before one shows whether it is a capture.
+_SAYS_NOTHING = re.compile(r"\ufeff?(?:[\s\[{]{0,64}\n)?")
 
 
 class Reader:
@@ -32,6 +35,8 @@ class Reader:
         self._unplaced: list[Any] = []
         self._failure: Failure | None = None
         self._stopped = False
+        self._ignored_a_response = False
+        self._first_lines = ""
         self._transcoder = Transcoder()
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._times_chunks = telemetry.times_chunks()
@@ -56,12 +61,15 @@ class Reader:
         if self.done:
             return []
         try:
-            if self._take == self._take_plain_bytes:
+            if self._take == self._take_first and (self._first_lines or self._source == "text"):
+                self._frame(self._first_lines)
+            elif self._take == self._take_plain_bytes:
                 self._take_plain_bytes(b"", last=True)
             elif self._capture.close() and not any(turn.has_ending for turn in self.turns.open):
                 self._failure = self._failure or failures.TRUNCATED
-            if self._unplaced and not self._decoder:
-                raise unknown_format(excerpt(repr(self._unplaced[0])))
+            self._check_placed()
+            if not (self._decoder or self._failure or self._stopped):
+                self._failure = _EMPTY
         except StreamFault as fault:
             self._fault(fault)
         return self._end()
@@ -98,6 +106,8 @@ class Reader:
             except Exception as error:
                 self._failure = self._failure or failures.from_stream_exception(_as_fault(error))
         turns.finish_all(self._failure, cancelled=cancelled)
+        if self._ignored_a_response and turns.final and not turns.final.error:
+            failures.logger.warning("The input goes on after the end of its response. The rest was not read.")
         events, turns.events = turns.events, []
         return events
 
@@ -107,7 +117,8 @@ class Reader:
             self._take = self._take_plain_bytes if self._source == "text" else self._take_bytes
         elif not isinstance(item, str):
             self._take = self._take_object
-        elif not item:
+        elif _SAYS_NOTHING.fullmatch(item := self._first_lines + item) and self._source != "text":
+            self._first_lines = item
             return
         elif self._source == "text" or (self._source == "auto" and not _WIRE_TEXT.match(item)):
             self._source, self._take = "text", self._frame
@@ -125,8 +136,7 @@ class Reader:
             capture.feed(data)
 
     def _take_plain_bytes(self, data: Any, *, last: bool = False) -> None:
-        if text := self._utf8.decode(self._transcoder.feed(_as_bytes(data), last=last), last):
-            self._frame(text)
+        self._frame(self._utf8.decode(self._transcoder.feed(_as_bytes(data), last=last), last))
 
     def _take_object(self, item: Any) -> None:
         self._frame(item if type(item) is dict or self._takes_objects(item) else plain(item))
@@ -145,31 +155,27 @@ class Reader:
 
     def _frame(self, frame: Any) -> None:
         if self._stopped:
-            if frame is not END_MARKER:
-                failures.logger.debug("Ignored a frame after the end of the turn")
-            return
-        turns = self.turns
-        if frame is END_MARKER:
+            self._ignored_a_response |= bool(self._decoder and self._decoder.recognizes(frame))
+        elif frame is END_MARKER:
             self._end_marker()
-            return
-        if self._decoder is None:
+        elif self._decoder is None or self._unplaced:
             self._place(frame)
-            return
-        try:
-            self._decoder.feed(frame)
-        except Exception as error:
-            raise _as_fault(error, frame) from error
-        for turn in turns.open:
-            if delta := turn.flush():
-                turns.events.append(delta)
-            if turn.over and not turns.several:
-                self._stopped = True
-        if self._times_chunks:
-            self._time_chunk()
+        else:
+            turns = self.turns
+            try:
+                self._decoder.feed(frame)
+            except Exception as error:
+                raise _as_fault(error, frame) from error
+            for turn in turns.open:
+                if delta := turn.flush():
+                    turns.events.append(delta)
+                if turn.over and not turns.several:
+                    self._stopped = True
+            if self._times_chunks:
+                self._time_chunk()
 
     def _end_marker(self) -> None:
-        if self._unplaced and not self._decoder:
-            raise unknown_format(excerpt(repr(self._unplaced[0])))
+        self._check_placed()
         # Gateways add `[DONE]` to formats that have an ending of their own, even when they were cut.
         if not getattr(self._decoder, "ignores_done", False):
             for turn in self.turns.open or ([] if self._decoder else [self.turns.begin()]):
@@ -177,23 +183,38 @@ class Reader:
         self._stopped = True
 
     def _place(self, frame: Any) -> None:
-        """Chooses the decoder by the first frame that any source knows, and gives it the frames so far."""
-        self._unplaced.append(frame)
+        """Chooses the decoder by the first frame that a source knows. Until then, frames are in doubt."""
         kind = next((kind for kind in self._candidates() if kind.recognizes(frame)), None)
+        doubted, self._unplaced = self._unplaced, []
         if self._capture.status or (kind is None and _is_error_body(frame)):
             self._failure = failures.from_provider(frame, status=self._capture.status)
             self._stopped = True
-            self._unplaced.clear()
         elif kind is not None:
+            self._decode_with(kind, [frame] if self._decoder else [*doubted, frame])
+        elif self._source == "auto" or not self._read_leniently(frame):
+            self._unplaced = [*doubted, frame][:_FRAMES_TO_DETECT]
+            if len(self._unplaced) == _FRAMES_TO_DETECT and self._source == "auto":
+                self._check_placed()
+
+    def _read_leniently(self, frame: Any) -> bool:
+        """Gives the named source a frame that it does not know. Returns whether it made anything of it."""
+        if other := _source_of(frame):
+            raise StreamFault("unknown_format", f"The input is not {self._source}. It looks like {other}.")
+        before = len(self.turns.events)
+        self._decode_with(registry.SOURCES.load(self._source), [frame])
+        return len(self.turns.events) > before or any(turn.has_ending for turn in self.turns.open)
+
+    def _decode_with(self, kind: type[Decoder], frames: list[Any]) -> None:
+        if self._decoder is None:
             self.turns.marker_visible = self._capture.is_sse
             self._decoder = kind(self.turns)
             for turn in self.turns.open:
                 turn.chunk_arrived()
-            for waiting in self._unplaced:
-                self._frame(waiting)
-        elif self._source != "auto" and (other := _source_of(frame)):
-            raise StreamFault("unknown_format", f"The input is not {self._source}. It looks like {other}.")
-        elif len(self._unplaced) >= _FRAMES_TO_DETECT:
+        for frame in frames:
+            self._frame(frame)
+
+    def _check_placed(self) -> None:
+        if self._unplaced:
             raise unknown_format(excerpt(repr(self._unplaced[0])))
 
     def _time_chunk(self) -> None:
@@ -209,6 +230,8 @@ def plain(item: Any) -> Any:
     if isinstance(item, Mapping):
         return dict(item)
     if hasattr(item, "model_dump"):
+        if getattr(item, "__dict__", {}).get("type") == "chunk":  # from OpenAI's `chat.completions.stream()`
+            item = item.chunk
         try:
             return item.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
         except ValueError:  # JSON mode refuses half a surrogate pair
@@ -244,4 +267,5 @@ def _as_fault(error: Exception, frame: Any = None) -> StreamFault:
     if isinstance(error, StreamFault):
         return error
     failures.logger.warning("Could not decode the frame %.500r", frame, exc_info=error)
-    return StreamFault("malformed_frame", "A frame has a field that its format does not allow.")
+    seen = "." if frame is None else f": {excerpt(repr(frame))}"
+    return StreamFault("malformed_frame", f"A frame lacks a field, or has one of the wrong type{seen}")

@@ -6,7 +6,7 @@ from agent_events import registry
 from agent_events.errors import StreamFault
 from agent_events.framing.documents import DocumentSplitter
 from agent_events.framing.encoding import Transcoder
-from agent_events.framing.frame import Sink, Splitter, excerpt
+from agent_events.framing.frame import LINE_PREFIX, Sink, Splitter, excerpt
 from agent_events.framing.sse import SseSplitter
 from agent_events.limits import Limits
 
@@ -15,8 +15,10 @@ _BODY = re.compile(
     rb"""(?:\A|[\r\n])[ \t]*+(?:
         (?P<sse>data:|event:)
       | (?P<json>\x1e?(?:\[\s*+)?\{\s*+["}])
-      | (?P<html><(?i:!doctype\ html|html|head|body|\?xml))
-    )""",
+      | (?P<html><(?i:!doctype\ html|html|head|body|title|h1|\?xml))
+      | (?P<prefixed>%bdata:\ ?\{")
+    )"""
+    % LINE_PREFIX,
     re.VERBOSE,
 )
 _STATUS_LINE = re.compile(rb"(?:\A|[\r\n])(?:< )?HTTP/[\d.]+ +(\d{3})")
@@ -35,7 +37,7 @@ class Capture:
         self._sink = sink
         self._limits = limits
         self._transcoder = Transcoder()
-        self._preamble = b""
+        self._preamble = bytearray()
         self._searched = 0
 
     @property
@@ -61,17 +63,20 @@ class Capture:
         return bool(rest)
 
     def _find_body(self, data: bytes) -> bytes:
-        preamble = self._preamble = self._preamble + data
+        preamble = self._preamble
+        if data.startswith((b"data:", b"event:")):  # `iter_lines()` drops the end of the line before
+            preamble += b"\n"
+        preamble += data
         # A match is short, so what was searched need not be searched again.
         body = _BODY.search(preamble, max(0, self._searched - 256))
         self._searched = len(preamble)
         if body is None:
             if len(preamble) > _PREAMBLE_BYTES:
-                self._preamble, self._searched = _COMMENT_LINES.sub(b"", preamble), 0
-                if len(self._preamble) > _PREAMBLE_BYTES // 2:
+                preamble[:], self._searched = _COMMENT_LINES.sub(b"", preamble), 0
+                if len(preamble) > _PREAMBLE_BYTES // 2:
                     raise self._no_body()
             return b""
-        self._read_status(preamble[: body.start()])
+        self._read_status(bytes(preamble[: body.start()]))
         if body["html"]:
             status = f" with HTTP status {self.status}" if self.status else ""
             raise StreamFault(
@@ -79,9 +84,9 @@ class Capture:
                 f"The input is an HTML page{status}, not a model's response.",
                 retryable=(self.status or 0) >= 500,
             )
-        self.splitter = (SseSplitter if body["sse"] else DocumentSplitter)(self._sink, self._limits)
-        self._preamble = b""
-        return preamble[body.start() :]
+        self.splitter = (DocumentSplitter if body["json"] else SseSplitter)(self._sink, self._limits)
+        self._preamble = bytearray()
+        return bytes(preamble[body.start() :])
 
     def _read_status(self, headers: bytes) -> None:
         # The last status counts: a redirect or `100 Continue` may precede it.
@@ -89,14 +94,15 @@ class Capture:
         self.status = int(statuses[-1]) if statuses and int(statuses[-1]) >= 400 else None
 
     def _no_body(self) -> StreamFault:
-        self._read_status(self._preamble)
+        seen = bytes(self._preamble).strip()
+        self._read_status(seen)
         if self.status:
-            said = re.split(rb"\r?\n\r?\n", self._preamble.strip())[-1]
+            said = re.split(rb"\r?\n\r?\n", seen)[-1]
             message = f"The input is an HTTP {self.status} error: {excerpt(said)}"
             return StreamFault(
                 f"http_{self.status}", message, retryable=self.status == 429 or self.status >= 500
             )
-        return unknown_format(excerpt(self._preamble.strip()))
+        return unknown_format(excerpt(seen))
 
 
 def unknown_format(seen: str) -> StreamFault:

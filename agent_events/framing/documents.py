@@ -7,7 +7,7 @@ from agent_events.jsontext import Nesting
 from agent_events.limits import Limits
 
 # Between objects, only an array's punctuation, comments, code fences and the end marker may stand.
-_BETWEEN = re.compile(r"(?:[\s,\[\]`\x1a\x1e]|DONE|(?:#|//)[^\r\n]*+)*+")
+_BETWEEN = re.compile(rb"(?:[\s,\[\]`\x1a\x1e]|\xef\xbb\xbf|(?:#|//)[^\r\n]*+)*+")
 
 
 class DocumentSplitter:
@@ -26,7 +26,8 @@ class DocumentSplitter:
                 self._pending += data[position:] if start < 0 else data[position:start]
                 if start < 0:
                     break
-                self._check_between()
+                if not self._read_between():
+                    raise malformed(bytes(self._pending).strip())
                 if (position := self._take_line(data, start)) > start:
                     continue
                 self._nesting = Nesting()
@@ -42,9 +43,7 @@ class DocumentSplitter:
             raise self._limits.exceeded("frame_bytes")
 
     def close(self) -> bool:
-        if self._nesting is None:
-            self._check_between()
-        return self._nesting is not None
+        return self._nesting is not None or not self._read_between()
 
     def _take_line(self, data: bytes, start: int) -> int:
         """The short way, for a line that is one whole object. Returns where reading goes on."""
@@ -66,15 +65,14 @@ class DocumentSplitter:
         try:
             frame = parse_frame(data, self._limits)
         except ValueError as error:
-            raise malformed(data, error) from error
+            raise malformed(data) from error
         self._sink(frame)
 
-    def _check_between(self) -> None:
-        if not self._pending:
-            return
-        between = bytes(self._pending)
-        self._pending.clear()
-        if b"[DONE]" in between:
+    def _read_between(self) -> bool:
+        """Returns whether what came since the last object may stand there."""
+        if b"[DONE]" in self._pending:
             self._sink(END_MARKER)
-        elif not _BETWEEN.fullmatch(between.decode("latin-1")):
-            raise malformed(between.strip(), ValueError())
+        elif not _BETWEEN.fullmatch(self._pending):
+            return False
+        self._pending.clear()
+        return True

@@ -10,6 +10,9 @@ from agent_events.limits import Limits
 END_MARKER = object()
 """The frame that stands for `[DONE]`."""
 
+LINE_PREFIX = rb"[^:#\r\n][^\r\n]{0,200}?"
+"""What may stand before `data:` on a line that is no comment: a log's time, or curl's progress meter."""
+
 Sink = Callable[[Any], None]
 
 
@@ -39,6 +42,12 @@ def excerpt(data: bytes | str) -> str:
     return repr(start if isinstance(start, str) else start.decode(errors="replace"))
 
 
-def malformed(data: bytes, error: ValueError) -> StreamFault:
-    cause = "UTF-8" if isinstance(error, UnicodeDecodeError) else "JSON"
-    return StreamFault("malformed_frame", f"A frame is not valid {cause}: {excerpt(data)}")
+def malformed(data: bytes) -> StreamFault:
+    problem = "is not a JSON object"
+    try:
+        parse(data)
+    except UnicodeDecodeError:
+        problem = "is not valid UTF-8"
+    except ValueError as error:
+        problem = f"is not valid JSON ({error})"
+    return StreamFault("malformed_frame", f"A frame {problem}: {excerpt(data)}")

@@ -95,7 +95,7 @@ class GeminiDecoder:
             self._read_part(part if len(part) == 1 and "text" in part else as_on_the_wire(part))
         if not METADATA.isdisjoint(candidate):
             self._grounding.feed(as_on_the_wire(candidate))
-        word = candidate.get("finishReason")
+        word = (candidate.get("finishReason") or "").upper()
         if word in _REASONS:
             if word == "STOP":
                 self._end_streaming_call()
@@ -118,7 +118,7 @@ class GeminiDecoder:
         native = Native(issuer=ISSUER, data={name: part[name] for name in part if name != "thoughtSignature"})
         match part:
             case {"executableCode": code}:
-                arguments = {name: code[name] for name in code if name != "id"}
+                arguments = {"language": code.get("language"), "code": code.get("code")}
                 self._provider_runs("code_execution", code.get("id"), arguments, signature, native)
             case {"toolCall": call}:
                 self._shows_its_searches = True

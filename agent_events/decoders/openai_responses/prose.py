@@ -1,6 +1,6 @@
 """Message and reasoning items. Their text may come in an opening event, in deltas or in a closing event."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from agent_events.decoders.openai_responses.item import ISSUER, Fields, Item, native
 from agent_events.jsontext import whole_characters
@@ -14,7 +14,7 @@ class _Content:
     """One content part of a message. It is also the key of its text."""
 
     citations: int = 0
-    labels: Fields = field(default_factory=dict)
+    labels: Fields | None = None
     is_opaque: bool = False
 
 
@@ -67,7 +67,7 @@ class Message(Item):
                 content.is_opaque = True
                 self.turn.add(Opaque(issuer=ISSUER, block=self.fields | {"content": [part]}))
         for content in self._contents.values():
-            if content.labels:
+            if content.labels is not None:
                 self._label(content)
 
     def _restate(self, content: _Content, part: Fields) -> None:
@@ -76,15 +76,19 @@ class Message(Item):
         self._cite(content, (part.get("annotations") or [])[content.citations :])
 
     def _write(self, content: _Content, text: str, *, refusal: bool = False) -> None:
-        self.turn.text(text, content, refusal=refusal)
-        if text and not content.labels:
+        # An output that keeps the item's id needs it before the text. A refusal is opened by its text.
+        if refusal:
+            self.turn.text(text, content, refusal=True)
+        if text and content.labels is None:
             self._label(content)
+        if not refusal:
+            self.turn.text(text, content)
 
     def _label(self, content: _Content) -> None:
         labels = {name: self.fields[name] for name in ("id", "phase") if self.fields.get(name)}
-        if labels != content.labels and labels:
-            content.labels = labels
+        if labels and labels != content.labels:
             self.turn.annotate("text", content, native=native(labels))
+        content.labels = labels
 
     def _cite(self, content: _Content, annotations: list[Fields]) -> None:
         content.citations += len(annotations)

@@ -1,7 +1,9 @@
 """Items that are calls or results, whoever runs the tool."""
 
+import json
+
 from agent_events.decoders.openai_responses.item import Fields, Item, native
-from agent_events.jsontext import as_text, parse_object, whole_characters
+from agent_events.jsontext import as_text, parse_object, well_formed, whole_characters
 from agent_events.parts import Executor, File, ProviderResult
 from agent_events.turn import TurnBuilder
 
@@ -21,7 +23,8 @@ _CLIENT_CALLS = frozenset(
 _OTHER_CALLS = frozenset(("program", "mcp_list_tools", "mcp_approval_request"))
 _INPUT_FIELDS = ("arguments", "action", "operation")
 _OUTPUT_FIELDS = ("output", "outputs", "result", "results", "tools")
-_LABELS = frozenset(("type", "id", "call_id", "name", "status", "execution", "error", "caller", "created_by"))
+_LABELS = ("type", "id", "call_id", "name", "status", "execution", "error", "caller", "created_by")
+_NOT_INPUT = frozenset((*_LABELS, *_OUTPUT_FIELDS))
 # The SDK's helper adds `parsed_arguments`.
 _MODELLED = frozenset(("call_id", "name", "arguments", "status", "parsed_arguments"))
 
@@ -33,7 +36,7 @@ def is_call(kind: str) -> bool:
 class Call(Item):
     def __init__(self, turn: TurnBuilder, fields: Fields) -> None:
         super().__init__(turn, fields)
-        self._kind = kind = fields["type"]
+        kind: str = fields["type"]
         self._input_field = _STREAMED_INPUT.get(kind)
         self._opening = ""
         """Input from before the deltas, which they may go on from or replace."""
@@ -108,14 +111,13 @@ class Call(Item):
             self.turn.end_call(call, "invalid")
 
     def _stated_input(self, fields: Fields) -> str:
-        if self._input_field:
-            given = fields.get(self._input_field)
+        if self._input_field or fields.get("arguments"):
+            given = fields.get(self._input_field or "arguments")
             return "" if given is None else as_text(given)
-        for name in _INPUT_FIELDS:
-            if isinstance(given := fields.get(name), dict) or (given and name == "arguments"):
-                return as_text(given)
-        rest = (name for name in fields if name not in _LABELS and name not in _OUTPUT_FIELDS)
-        return as_text({name: fields[name] for name in rest if fields[name] is not None})
+        rest = {name: fields[name] for name in fields.keys() - _NOT_INPUT if fields[name] is not None}
+        given = next((rest[name] for name in _INPUT_FIELDS if isinstance(rest.get(name), dict)), rest)
+        # Sorted, because the SDK's objects put the fields in an order of their own.
+        return json.dumps(well_formed(given), ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
     def _holds_its_result(self) -> bool:
         """A result that is an item of its own names its call by `call_id`."""
@@ -123,7 +125,7 @@ class Call(Item):
 
     def _add_result(self) -> None:
         fields, call = self.fields, self._call
-        is_image = self._kind == "image_generation_call" and fields.get("result")
+        is_image = call.tool_type == "image_generation_call" and fields.get("result")
         output = {"status": fields.get("status")} if is_image else _output(fields)
         self.turn.add(ProviderResult(call_id=call.provider_id or "", output=output, is_error=_failed(fields)))
         if is_image:
