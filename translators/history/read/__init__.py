@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic import ValidationError
+
 from agent_events.jsontext import well_formed
 from agent_events.request import Request
 from agent_events.translators.history.errors import RequestError
@@ -27,6 +29,9 @@ def read_request(body: Mapping[str, Any] | object, protocol: str) -> Request:
         raise ValueError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(_READERS)}.")
     try:
         return _READERS[protocol](Fields(_as_json(body)))
+    except ValidationError as error:  # such as a number too large for a float
+        fault = error.errors()[0]
+        raise RequestError(f"{fault['loc'][0]} is not valid: {fault['msg']}.") from None
     except RecursionError:
         raise RequestError("The body is nested too deeply.") from None
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from agent_events.events import Answer
 from agent_events.jsontext import as_text
-from agent_events.parts import File, Part, Reasoning, Text
+from agent_events.parts import File, Part, ProviderResult, Reasoning, Text
 from agent_events.request import Context, Request
-from agent_events.translators.history.read.ag_ui import read_tool
+from agent_events.translators.history.read.agents import call_labels, read_tool
 from agent_events.translators.history.read.fields import Fields
 from agent_events.translators.history.read.transcript import Transcript, tool_call
 
@@ -67,22 +67,33 @@ def _answer(data: Fields) -> Answer:
 
 def _read_result(part: Fields, message_id: str | None, transcript: Transcript) -> None:
     data = part.child("data")
-    call_id = data.need("id", str)
+    call_id, output, is_error = data.need("id", str), data.any("response"), False
+    # A response must be an object, so ADK wraps an error, or a value of any other kind.
+    if isinstance(output, dict) and list(output) in (["result"], ["error"]):
+        is_error = "error" in output
+        (output,) = output.values()
     transcript.answer(
         call_id,
         message_id=f"{message_id}-result-{call_id}" if message_id else None,
         name=data.get("name", str),
-        output=data.any("response"),
-        is_error=bool(part.child("metadata").any("is_error")),
+        output=output,
+        is_error=is_error,
     )
 
 
 def _part(part: Fields) -> Part:
     metadata = part.child("metadata")
-    if metadata.any("adk_type") == "function_call":
+    # A call that must not run lacks ADK's mark, and has only ours.
+    if metadata.any("adk_type") == "function_call" or (
+        metadata.has("arguments") and metadata.has("executor")
+    ):
         data = part.child("data")
         arguments = metadata.get("arguments", str) or as_text(data.get("args", dict) or {})
-        return tool_call(data.need("id", str), data.need("name", str), arguments)
+        return tool_call(data.need("id", str), data.need("name", str), arguments, **call_labels(metadata))
+    if metadata.any("executor") == "provider":
+        return ProviderResult(
+            call_id=part.child("data").need("id", str), output=part.child("data").any("response")
+        )
     if (text := part.get("text", str)) is not None:
         return Reasoning(text=text) if metadata.any("adk_thought") else Text(text=text)
     if part.has("data"):

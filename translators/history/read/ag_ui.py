@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from agent_events.events import Answer
 from agent_events.parts import File, Native, Part, ProviderResult, Reasoning, Signature, Text, ToolCall
-from agent_events.request import Context, Request, Tool
+from agent_events.request import Context, Request
+from agent_events.translators.history.read.agents import call_labels, read_tool
 from agent_events.translators.history.read.fields import Fields
 from agent_events.translators.history.read.transcript import Transcript, tool_call
 
@@ -41,14 +42,6 @@ def read(body: Fields) -> Request:
     )
 
 
-def read_tool(tool: Fields) -> Tool:
-    return Tool(
-        name=tool.need("name", str),
-        description=tool.get("description", str),
-        parameters=tool.get("parameters", dict),
-    )
-
-
 def _transcript(messages: list[Fields]) -> Transcript:
     transcript, turns = Transcript(), _gather_turns(messages)
     in_a_turn = {result.call_id for turn in turns.values() for result in turn.provider_results}
@@ -63,7 +56,7 @@ def _transcript(messages: list[Fields]) -> Transcript:
             transcript.say(role, parts, message_id, message.get("name", str))
         elif role == "tool" and (call_id := message.need("toolCallId", str)) not in in_a_turn:
             content, error = _content(message), message.get("error", str)
-            if error:
+            if error and Text(text=error) not in content:
                 content = [*(part for part in content if part != Text(text="")), Text(text=error)]
             is_error, author = bool(error or metadata.any("is_error")), metadata.any("author")
             author = author if isinstance(author, str) else None
@@ -134,15 +127,12 @@ def _turn_parts(message: Fields, turn: _Turn) -> list[Part]:
 
 
 def _call(call: Fields) -> ToolCall:
-    function, metadata = call.child("function"), call.child("metadata")
-    status, tool_type = metadata.any("status"), metadata.any("tool_type")
+    function = call.child("function")
     return tool_call(
         call.need("id", str),
         function.need("name", str),
         function.need("arguments", str),
-        status=status if status in ("incomplete", "invalid") else None,
-        executor="provider" if metadata.any("executor") == "provider" else None,
-        tool_type=tool_type if isinstance(tool_type, str) else None,
+        **call_labels(call.child("metadata")),
         signature=_signature(call),
     )
 

@@ -46,7 +46,7 @@ def read(body: Fields) -> Request:
 def _tool(tool: Fields) -> Tool:
     name, kind = tool.get("name", str), tool.get("type", str) or "custom"
     if kind != "custom":
-        return Tool(name=name or kind, tool_type=kind, native=Native(issuer=PROTOCOL, data=tool.whole))
+        return Tool(name=name or kind, tool_type=kind, native=Native(issuer=PROTOCOL, data=tool.given))
     return Tool(
         name=tool.need("name", str),
         description=tool.get("description", str),
@@ -84,16 +84,21 @@ def _read_message(message: Fields, transcript: Transcript) -> None:
     blocks, parts = message.blocks("content", required=True), []
     for block in blocks:
         if block.need("type", str) == "tool_result":
-            transcript.answer(
-                block.need("tool_use_id", str),
-                list(map(_part, block.blocks("content"))),
-                is_error=block.get("is_error", bool),
-                native=block.native(PROTOCOL),
-            )
+            _read_result(block, transcript)
         else:
             parts.append(_part(block))
     if parts or not blocks:
         transcript.say(role, parts, message.get("id", str))
+
+
+def _read_result(block: Fields, transcript: Transcript) -> None:
+    call_id, is_error = block.need("tool_use_id", str), block.get("is_error", bool)
+    content, extras = list(map(_part, block.blocks("content"))), block.rest()
+    for part in content:  # the texts become one, so a cache mark on any of them moves to the result
+        if isinstance(part, Text) and part.native and "cache_control" in part.native.data:
+            extras.setdefault("cache_control", part.native.data["cache_control"])
+    native = Native(issuer=PROTOCOL, data=extras) if extras else None
+    transcript.answer(call_id, content, is_error=is_error, native=native)
 
 
 def _part(block: Fields) -> Part:
@@ -116,15 +121,16 @@ def _part(block: Fields) -> Part:
             call_id, output = block.need("tool_use_id", str), block.any("content")
             native = Native(issuer=PROTOCOL, data={"type": kind, **block.rest()})
             return ProviderResult(call_id=call_id, output=output, native=native)
-    return Opaque(issuer=PROTOCOL, block=block.whole)
+    return Opaque(issuer=PROTOCOL, block=block.given)
 
 
 def _citation(citation: Fields) -> Citation:
+    is_foreign = citation.whole.get("encrypted_index") == ""  # we wrote another provider's in this shape
     return Citation(
         url=citation.get("url", str),
         title=citation.get("title", str) or citation.get("document_title", str),
         quote=citation.get("cited_text", str),
-        native=Native(issuer=PROTOCOL, data=citation.whole),
+        native=None if is_foreign else Native(issuer=PROTOCOL, data=citation.given),
     )
 
 

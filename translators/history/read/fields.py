@@ -28,6 +28,8 @@ class Fields:
         self._place = place
         if not isinstance(value, dict):
             self.fail("must be an object")
+        self.given: dict[str, Any] = value
+        """With its nulls, for what goes on unchanged."""
         self.whole: dict[str, Any] = {key: item for key, item in value.items() if item is not None}
         self._left = dict(self.whole)
         self._children: dict[str, Fields] = {}

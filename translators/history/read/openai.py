@@ -34,7 +34,7 @@ def _inner(fields: Fields, kind: str) -> Fields:
 def _tool(tool: Fields, protocol: str) -> Tool:
     kind = tool.get("type", str) or "function"
     if kind not in _OWN_TOOLS:
-        native = Native(issuer=protocol, data=tool.whole)
+        native = Native(issuer=protocol, data=tool.given)
         return Tool(name=tool.get("name", str) or kind, tool_type=kind, native=native)
     inner = _inner(tool, kind)
     return Tool(

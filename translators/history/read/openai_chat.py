@@ -1,7 +1,9 @@
 """A Chat Completions request."""
 
+from itertools import accumulate, pairwise
+
 from agent_events.jsontext import as_text
-from agent_events.parts import File, Native, Opaque, Part, Reasoning, Text, ToolCall
+from agent_events.parts import File, Native, Opaque, Part, Reasoning, Signature, Text, ToolCall
 from agent_events.request import Request
 from agent_events.translators.history.read import openai
 from agent_events.translators.history.read.fields import Fields
@@ -41,8 +43,9 @@ def _read_message(message: Fields, transcript: Transcript) -> None:
             parts.append(Text(text=refusal, refusal=True))
         parts += map(_call, message.each("tool_calls"))
         message.skip("annotations", "parsed")  # a response has these, and a request may not
-    if rest := message.rest():
-        parts.append(Opaque(issuer=PROTOCOL, block={"type": "message_fields", "fields": rest}))
+    # A turn's author is ours to know and is never written, so the name that a client gave one goes here too.
+    if rest := message.rest() | ({"name": name} if name and role == "assistant" else {}):
+        parts.append(Opaque(issuer=PROTOCOL, block={"message_fields": rest}))
     transcript.say(role, parts, message_id, name)
 
 
@@ -64,22 +67,33 @@ def _part(block: Fields) -> Part:
             data, subtype = audio.need("data", str), audio.need("format", str)
             media_type = "audio/mpeg" if subtype == "mp3" else f"audio/{subtype}"
             return File(media_type=media_type, data=data, native=block.native(PROTOCOL))
-    return Opaque(issuer=PROTOCOL, block=block.whole)
+    return Opaque(issuer=PROTOCOL, block=block.given)
 
 
 def _reasoning(message: Fields) -> list[Reasoning]:
     """The same text may come under several names, and counts once."""
     texts = [message.get(key, str) for key in ("reasoning_content", "reasoning")]
-    details = [_detail(detail) for detail in message.each("reasoning_details")]
+    entries = message.each("reasoning_details")
+    lengths = [entry.get("text_length", int) or 0 for entry in entries]
+    details = list(map(_detail, entries))
     text = next(filter(None, texts), "")
     if not text or any(detail.text for detail in details):
         return details
-    # A signature covers its text, so the text rejoins the first one that is not encrypted.
-    for position, detail in enumerate(details):
-        if detail.signature and not detail.signature.encrypted:
-            details[position] = detail.model_copy(update={"text": text})
-            return details
-    return [Reasoning(text=text), *details]
+    # A signature covers its own text, which the client has joined to the others. Ours tell its length.
+    if sum(lengths) == len(text):
+        spans = zip(details, pairwise(accumulate([0, *lengths])), strict=True)
+        return [part.model_copy(update={"text": text[start:end]}) for part, (start, end) in spans]
+    signed = [part for part in details if part.signature and not part.signature.encrypted]
+    if len(signed) == 1:
+        return [part.model_copy(update={"text": text}) if part is signed[0] else part for part in details]
+    return [Reasoning(text=text), *map(_unless_over_text, details)]
+
+
+def _unless_over_text(part: Reasoning) -> Reasoning:
+    """A signature with the wrong text would be refused, so this one is tagged to go to no provider."""
+    if part.signature is None or part.signature.encrypted:
+        return part
+    return Reasoning(text="", signature=Signature(issuer="unknown", value=part.signature.value))
 
 
 def _detail(detail: Fields) -> Reasoning:

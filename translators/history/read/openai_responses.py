@@ -9,13 +9,23 @@ from agent_events.request import Request
 from agent_events.translators.history.read import openai
 from agent_events.translators.history.read.fields import Fields
 from agent_events.translators.history.read.transcript import Transcript, tool_call
+from agent_events.translators.metadata import without_nulls
 
 PROTOCOL = "openai-responses"
-_CLIENT_BUILT_INS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
-_RESULTS = tuple(f"{kind}_output" for kind in ("function_call", "custom_tool_call", *_CLIENT_BUILT_INS))
-_OTHER_CLIENT_ITEMS = (
+_CLIENT_CALLS = {
+    "computer_call": "computer_call_output",
+    "local_shell_call": "local_shell_call_output",
+    "shell_call": "shell_call_output",
+    "apply_patch_call": "apply_patch_call_output",
+    "tool_search_call": "tool_search_output",
+    "mcp_approval_request": "mcp_approval_response",
+}
+"""The built-in tools that a client may run, each with the type of its result."""
+_OWN_RESULTS = ("function_call_output", "custom_tool_call_output")
+_CLIENT_ITEMS = (
+    *_OWN_RESULTS,
+    *_CLIENT_CALLS.values(),
     "item_reference",
-    "mcp_approval_response",
     "compaction_trigger",
     "configuration_update",
 )
@@ -48,12 +58,21 @@ def _kind(item: Fields) -> str:
     return item.get("type", str) or ("item_reference" if item.whole.keys() == {"id"} else "message")
 
 
+def _issued_id(item: Fields) -> str | None:
+    """The item's id, unless we minted it for the client, since no provider would know that one."""
+    item_id = item.get("id", str)
+    return item_id if item_id and "_ae_" not in item_id else None
+
+
+def _call_id(item: Fields) -> str:
+    return item.get("call_id", str) or item.get("approval_request_id", str) or item.need("id", str)
+
+
 def _read_items(items: list[Fields], transcript: Transcript) -> None:
-    # The provider may run a shell itself. Then the call names its container, and the output is the model's.
-    hosted = {item.get("call_id", str) for item in items if _runs_in_container(item)}
+    hosted_calls = {item.get("call_id", str) for item in items if _runs_at_provider(item)} - {None}
 
     def is_hosted(item: Fields) -> bool:
-        return item.get("call_id", str) in hosted
+        return _runs_at_provider(item) or item.get("call_id", str) in hosted_calls
 
     for from_model, run in groupby(items, lambda item: is_hosted(item) or _is_from_model(item)):
         group = list(run)
@@ -68,19 +87,25 @@ def _read_items(items: list[Fields], transcript: Transcript) -> None:
                 _read_client_item(item, transcript)
 
 
-def _runs_in_container(item: Fields) -> bool:
-    return _kind(item) == "shell_call" and item.child("environment").has("container_id")
+def _runs_at_provider(item: Fields) -> bool:
+    """Either side may run a shell or a search for tools. The provider's output belongs to its turn."""
+    match item.whole:
+        case {"type": "shell_call", "environment": {"type": place}}:
+            return bool(place != "local")
+        case {"type": "tool_search_call" | "tool_search_output"}:
+            return item.whole.get("execution") != "client"
+    return False
 
 
 def _is_from_model(item: Fields) -> bool:
     if item.has("role") or _kind(item) == "message":
         role: str = item.one_of("role", "system", "developer", "user", "assistant")
         return role == "assistant"
-    return _kind(item) not in (*_RESULTS, *_OTHER_CLIENT_ITEMS)
+    return _kind(item) not in _CLIENT_ITEMS
 
 
 def _opaque(item: Fields) -> Opaque:
-    return Opaque(issuer=PROTOCOL, block={"type": _kind(item), **item.whole})
+    return Opaque(issuer=PROTOCOL, block={"type": _kind(item), **item.given})
 
 
 def _read_client_item(item: Fields, transcript: Transcript) -> None:
@@ -88,16 +113,16 @@ def _read_client_item(item: Fields, transcript: Transcript) -> None:
     if kind == "message":
         parts = map(_content, item.blocks("content", required=True))
         transcript.say(item.need("role", str), parts, item_id)
-    elif kind in ("function_call_output", "custom_tool_call_output"):
+    elif kind in _OWN_RESULTS:
         call_id, content = (
             item.need("call_id", str),
             list(map(_content, item.blocks("output", required=True))),
         )
         item.skip("status")
         transcript.answer(call_id, content, message_id=item_id, native=_native({"type": kind, **item.rest()}))
-    elif kind in _RESULTS:
-        call_id = item.get("call_id", str) or item.need("id", str)
-        transcript.answer(call_id, output=item.any("output"), native=_native(item.whole))
+    elif kind in _CLIENT_CALLS.values():
+        call_id = _call_id(item)
+        transcript.answer(call_id, output=item.any("output") or item.rest(), native=_native(item.given))
     else:
         transcript.say("user", [_opaque(item)])
 
@@ -118,17 +143,17 @@ def _content(block: Fields) -> Part:
 def _parts(item: Fields) -> list[Part]:
     match _kind(item):
         case "message":
-            labels = {key: label for key in ("id", "phase") if (label := item.get(key, str))}
+            labels = without_nulls({"id": _issued_id(item), "phase": item.get("phase", str)})
             native = _native(labels) if labels else None
             return [_output_text(block, native) for block in item.blocks("content", required=True)]
         case "reasoning":
             return [_reasoning(item)]
         case "function_call" | "custom_tool_call":
             return [_call(item)]
-        case kind if kind in _CLIENT_BUILT_INS:
-            arguments = as_text(item.any("action") or item.any("operation") or {})
-            call_id, name = item.need("call_id", str), kind.removesuffix("_call")
-            return [tool_call(call_id, name, arguments, tool_type=kind, native=_native(item.whole))]
+        case kind if kind in _CLIENT_CALLS:
+            arguments = as_text(item.any("arguments") or item.any("action") or item.any("operation") or {})
+            call_id, name = _call_id(item), item.get("name", str) or kind.removesuffix("_call")
+            return [tool_call(call_id, name, arguments, tool_type=kind, native=_native(item.given))]
     return [_opaque(item)]
 
 
@@ -141,7 +166,7 @@ def _output_text(block: Fields, native: Native | None) -> Text:
             title=note.get("title", str),
             start=note.get("start_index", int),
             end=note.get("end_index", int),
-            native=_native(note.whole),
+            native=_native(note.given),
         )
         for note in block.each("annotations")
     )
@@ -151,7 +176,7 @@ def _output_text(block: Fields, native: Native | None) -> Text:
 def _reasoning(item: Fields) -> Reasoning:
     texts = {key: [piece.need("text", str) for piece in item.each(key)] for key in ("summary", "content")}
     signature, native = item.signature("encrypted_content", PROTOCOL, encrypted=True)
-    if (item_id := item.get("id", str)) and (signature is None or signature.issuer == PROTOCOL):
+    if (item_id := _issued_id(item)) and (signature is None or signature.issuer == PROTOCOL):
         native = _native({"id": item_id} | {key: list(map(len, pieces)) for key, pieces in texts.items()})
     return Reasoning(text="".join(texts["summary"] + texts["content"]), signature=signature, native=native)
 
@@ -168,5 +193,5 @@ def _call(item: Fields) -> ToolCall:
         arguments,
         status="incomplete" if was_cut else None,
         tool_type="custom" if is_custom else None,
-        native=_native({"type": _kind(item), **item.rest()}),
+        native=_native(without_nulls({"type": _kind(item), "id": _issued_id(item)}) | item.rest()),
     )

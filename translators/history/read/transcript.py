@@ -5,7 +5,7 @@ from typing import Any
 
 from agent_events.events import InputMessage, Message, ToolResult
 from agent_events.jsontext import parse_object
-from agent_events.parts import File, Opaque, Part, Text, ToolCall
+from agent_events.parts import File, Opaque, Part, Reasoning, Signature, Text, ToolCall
 from agent_events.translators.metadata import without_nulls
 
 
@@ -21,6 +21,7 @@ class Transcript:
     def say(
         self, role: str, parts: Iterable[Part], message_id: str | None = None, author: str | None = None
     ) -> None:
+        parts = _with_calls_signed(list(parts))
         numbered = [part.model_copy(update={"index": index}) for index, part in enumerate(parts)]
         fields = {"role": role, "parts": numbered, "message_id": message_id or None, "author": author}
         message = InputMessage(**without_nulls(fields))
@@ -42,6 +43,23 @@ class Transcript:
             "files": [part for part in content if isinstance(part, File)],
         }
         self._messages.append(ToolResult(call_id=call_id, **known | without_nulls(fields)))
+
+
+def _with_calls_signed(parts: list[Part]) -> list[Part]:
+    """Gemini signs a turn's first call. Where a protocol has no field for that, the signature travels
+    as empty reasoning just before or after the call, and here it returns to its place.
+    """
+    first = next(
+        (place for place, part in enumerate(parts) if isinstance(part, ToolCall) and part.runnable), None
+    )
+    if first is None or getattr(parts[first], "signature", None):
+        return parts
+    for place in (first - 1, first + 1):
+        match parts[place] if 0 <= place < len(parts) else None:
+            case Reasoning(text="", signature=Signature(issuer="gemini") as signature):
+                parts[first] = parts[first].model_copy(update={"signature": signature})
+                return parts[:place] + parts[place + 1 :]
+    return parts
 
 
 def tool_call(call_id: str, name: str, arguments: str, **fields: Any) -> ToolCall:

@@ -6,6 +6,7 @@ from typing import Any
 from agent_events.events import Message
 from agent_events.failures import logger
 from agent_events.request import Request
+from agent_events.translators.history.errors import RequestError
 from agent_events.translators.history.write.anthropic import AnthropicWriter
 from agent_events.translators.history.write.dialects import DIALECTS
 from agent_events.translators.history.write.gemini import GeminiWriter
@@ -41,7 +42,10 @@ def write_request(
     if not isinstance(request, Request):
         request = Request(messages=tuple(request))
     writer = _WRITERS[target](request, dialect)
-    body = writer.write()
+    try:
+        body = writer.write()
+    except RecursionError:
+        raise RequestError("The request is nested too deeply.") from None
     for loss in writer.losses:
         on_loss(loss)
     return body

@@ -13,6 +13,8 @@ class Dialect:
     developer_role: str = "system"
     names: bool = True
     """Whether a message may name its author."""
+    user_after_tool: bool = True
+    """Whether a user's message may come straight after a tool's."""
     top_k: bool = False
     media_urls: bool = False
     """Whether it takes `video_url` and `audio_url` parts."""
@@ -23,7 +25,7 @@ BY_NAME = {
     "engine": Dialect(reasoning="reasoning_content", call_ids="any", top_k=True, media_urls=True),
     "deepseek": Dialect(reasoning="reasoning_content", call_ids="any"),
     "kimi": Dialect(reasoning="reasoning_content", call_ids="kimi"),
-    "mistral": Dialect(call_ids="mistral", seed="random_seed", names=False),
+    "mistral": Dialect(call_ids="mistral", seed="random_seed", names=False, user_after_tool=False),
     "openrouter": Dialect(reasoning="reasoning_details", top_k=True, media_urls=True),
     "gemini": Dialect(reasoning="extra_content", call_ids="any"),
 }

@@ -1,7 +1,7 @@
 """A Chat Completions body."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from agent_events.events import InputMessage
 from agent_events.parts import File, Opaque, Part, Reasoning, Text, ToolCall
@@ -10,7 +10,7 @@ from agent_events.translators.history.errors import quoted
 from agent_events.translators.history.write import dialects, files
 from agent_events.translators.history.write.gemini import UNSIGNED
 from agent_events.translators.history.write.openai import OpenAiWriter
-from agent_events.translators.history.write.writer import Answered, Json, merged, result_text
+from agent_events.translators.history.write.writer import Answered, Json, merged, message_fields, result_text
 from agent_events.translators.metadata import without_nulls
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -33,6 +33,8 @@ class ChatWriter(OpenAiWriter):
 
     def body(self) -> Json:
         prompts, messages = self.history()
+        if not self._dialect.user_after_tool:
+            messages = list(_with_results_acknowledged(messages))
         return {
             "messages": [message for prompt in prompts for message in self.write_input(prompt)] + messages,
             **self.common_fields(),
@@ -112,7 +114,7 @@ class ChatWriter(OpenAiWriter):
         if all(map(_is_plain, blocks)):
             blocks = [{"type": "text", "text": "".join(block["text"] for block in blocks)}]
         content, reasoning = _content(blocks), [part for part in parts if isinstance(part, Reasoning)]
-        if not (content or calls or len(message) > 1):
+        if not (content or calls or message.keys() - {"role", "name"}):
             if reasoning:
                 self.lose("reasoning with nothing after it")
             return []
@@ -167,9 +169,18 @@ class ChatWriter(OpenAiWriter):
         return [*messages, {"role": "user", "content": attached}] if attached else messages
 
 
+def _with_results_acknowledged(messages: list[Json]) -> Iterator[Json]:
+    role_before = None
+    for message in messages:
+        if role_before == "tool" and message["role"] not in ("tool", "assistant"):
+            yield {"role": "assistant", "content": "OK."}
+        role_before = message["role"]
+        yield message
+
+
 def _place(part: Opaque, message: Json, blocks: list[Json]) -> None:
-    if part.block.get("type") == "message_fields":
-        message.update(part.block["fields"])
+    if fields := message_fields(part):
+        message.update(fields)
     else:
         blocks.append(part.block)
 

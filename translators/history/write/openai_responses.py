@@ -11,6 +11,8 @@ from agent_events.translators.history.write.openai import OpenAiWriter
 from agent_events.translators.history.write.writer import Answered, Json, merged, result_text
 from agent_events.translators.metadata import without_nulls
 
+_OWN_RESULTS = ("function_call_output", "custom_tool_call_output")
+
 
 class ResponsesWriter(OpenAiWriter):
     target = "openai-responses"
@@ -139,7 +141,7 @@ class ResponsesWriter(OpenAiWriter):
     def _reasoning(self, part: Reasoning, signature: str | None) -> Json:
         """An id is never made up, since the encrypted content is bound to the real one."""
         native = self.own(part.native)
-        summary, content = native.get("summary") or [], native.get("content") or []
+        summary, content = _lengths(native.get("summary")), _lengths(native.get("content"))
         if sum(summary) + sum(content) != len(part.text):
             summary, content = [len(part.text)] if part.text else [], []
         texts = [part.text[start:end] for start, end in pairwise(accumulate([0, *summary, *content]))]
@@ -183,18 +185,32 @@ class ResponsesWriter(OpenAiWriter):
 
     def _output(self, call: ToolCall, result: ToolResult) -> Json:
         native = self.extras(result.native)
-        if "output" in native:  # a built-in tool's whole item
+        if native.get("type", "function_call_output") not in _OWN_RESULTS:  # a built-in tool's whole item
             return native | {"call_id": call.call_id} if "call_id" in native else native
         if self._is_built_in(call):
-            kind = call.tool_type.removesuffix("_call")
-            kind = "tool_search_output" if kind == "tool_search" else f"{kind}_call_output"
-            fields = result.output if isinstance(result.output, dict) else {}
-            fields = fields if "output" in fields or "tools" in fields else {"output": result.output}
-            return {"type": kind, "call_id": call.call_id, **fields}
+            return _built_in_output(call, result.output)
         text = result_text(result, mark_error=True)
         blocks = [*([{"type": "input_text", "text": text}] if text else []), *map(self._file, result.files)]
         kind = "custom_tool_call_output" if call.tool_type == "custom" else "function_call_output"
         return {"type": kind, **native, "call_id": call.call_id, "output": blocks if result.files else text}
+
+
+def _lengths(given: object) -> list[int]:
+    """These may have been through a client's hands."""
+    return [length for length in given if type(length) is int] if isinstance(given, list) else []
+
+
+def _built_in_output(call: ToolCall, output: object) -> Json:
+    """An agent gives the item's own fields, such as `approve`, or else the value of its `output`."""
+    fields = output if isinstance(output, dict) and "type" not in output else {"output": output}
+    match call.tool_type:
+        case "mcp_approval_request":
+            return {"type": "mcp_approval_response", "approval_request_id": call.call_id, **fields}
+        case "local_shell_call":
+            return {"type": "local_shell_call_output", "id": call.call_id, **fields}
+        case "tool_search_call":
+            return {"type": "tool_search_output", "call_id": call.call_id, "execution": "client", **fields}
+    return {"type": f"{call.tool_type}_output", "call_id": call.call_id, **fields}
 
 
 def _joined(last: Json, item: Json) -> bool:

@@ -80,7 +80,7 @@ class Writer(ABC):
             if (name, value) == ("n", 1):
                 continue
             what = f"the {native.issuer} field {quoted(name)}"
-            if name in _ESSENTIAL or (name == "text" and "format" in value):
+            if name in _ESSENTIAL or (name == "text" and isinstance(value, dict) and "format" in value):
                 self.refuse(what)
             self.lose(what)
         return {}
@@ -148,7 +148,7 @@ class Writer(ABC):
 
     def foreign_input(self, part: Part, role: str) -> None:
         """Refuses a part that the user gave, since the model would answer without having seen it."""
-        if isinstance(part, Opaque) and part.block.get("type") == "message_fields":
+        if isinstance(part, Opaque) and message_fields(part):
             self.lose(_block_name(part))
         else:
             self.refuse(
@@ -248,9 +248,14 @@ def _leading_prompts(entries: Iterable[mending.Entry]) -> Iterator[InputMessage]
         yield entry
 
 
+def message_fields(part: Opaque) -> Json:
+    """The fields that we do not model of a Chat message, which its reader keeps as a block with no type."""
+    return {} if "type" in part.block else part.block.get("message_fields") or {}
+
+
 def _block_name(part: Opaque) -> str:
-    if part.block.get("type") == "message_fields":
-        return f"the {part.issuer} message fields {quoted(', '.join(part.block['fields']))}"
+    if fields := message_fields(part):
+        return f"the {part.issuer} message fields {quoted(', '.join(fields))}"
     return f"the {part.issuer} block {quoted(part.block.get('type') or next(iter(part.block), ''))}"
 
 
