@@ -16,7 +16,7 @@ from agent_events.translators.provider.encoder import ProviderEncoder
 from agent_events.translators.provider.order import Manner
 from agent_events.translators.provider.sdk import SdkTranslator
 from agent_events.translators.provider.wire import openai_error_body as error_body
-from agent_events.translators.provider.wire import url_citation
+from agent_events.translators.provider.wire import template_of, url_citation
 from agent_events.translators.signatures import for_client
 
 __all__ = ["ChatEncoder", "ChatTranslator", "error_body"]
@@ -40,7 +40,6 @@ class _CompletionWriter(Writer):
             "created": int(time.time()),
             "model": model,
         }
-        self._head = b'data: %b,"choices":[{"index":0,"delta":' % dump(self._envelope)[:-1]
         self._texts: dict[str, list[str]] = {field: [] for field in _TEXT_FIELDS.values()}
         self._first_pieces: dict[Passage, int] = {}
         self._details: list[Fields] = []
@@ -156,25 +155,24 @@ class _CompletionWriter(Writer):
         return annotations
 
     def _stream(self, block: Block, delta: Fields, pieces: list[str]) -> None:
-        before, _, after = dump(delta).rpartition(b'""')
-        head, tail = self._head + before, after + b',"finish_reason":null}]}\n\n'
+        chunk = self._envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+        opening = template_of(b"data: " + dump(chunk).removesuffix(b"}]}"))
+        template, template_with_ids = opening + b"}]}\n\n", opening + b',"token_ids":%b}]}\n\n'
 
         def append(piece: str) -> bytes:
             pieces.append(piece)
             if self._unsent_ids:
-                return self._chunk(before + to_json(piece) + after, None)
-            return head + to_json(piece) + tail
+                ids, self._unsent_ids = self._unsent_ids, []
+                return template_with_ids % (to_json(piece), to_json(ids))
+            return template % to_json(piece)
 
         block.append = append
         self._send_unsent(block)
 
     def _send(self, delta: Fields, finish_reason: str | None = None) -> None:
-        self.frames.append(self._chunk(dump(delta), finish_reason))
-
-    def _chunk(self, delta: bytes, finish_reason: str | None) -> bytes:
-        ids = b',"token_ids":' + to_json(self._unsent_ids) if self._unsent_ids else b""
-        self._unsent_ids = []
-        return b'%b%b,"finish_reason":%b%b}]}\n\n' % (self._head, delta, to_json(finish_reason), ids)
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        ids, self._unsent_ids = without_nulls({"token_ids": self._unsent_ids or None}), []
+        self.frames.append(b"data: %b\n\n" % dump(self._envelope | {"choices": [choice | ids]}))
 
 
 def _usage(usage: Usage | None) -> Fields:
@@ -200,7 +198,7 @@ class ChatEncoder(ProviderEncoder):
     def __init__(self, *, include_usage: bool = False, token_ids: bool = False, **options: Any) -> None:
         super().__init__(**options)
         self._include_usage = include_usage
-        self._sends_token_ids = token_ids
+        self._token_ids = token_ids
 
     def _new_writer(self, response_id: str, model: str) -> Writer:
         custom_tools = {name for name, tool in self._tools.items() if tool.tool_type == "custom"}
@@ -209,7 +207,7 @@ class ChatEncoder(ProviderEncoder):
             model,
             custom_tools=custom_tools,
             include_usage=self._include_usage,
-            token_ids=self._sends_token_ids,
+            token_ids=self._token_ids,
         )
 
 

@@ -190,8 +190,8 @@ class ResponseWriter(Writer):
                 self._seal(self._by_id[native["id"]], passage)
             elif passage.unsent or passage.signature or native.get("id"):
                 self.end_passages()
-                fields = {"id": native.get("id"), "type": "reasoning", "summary": [], shape.list_field: []}
-                self._prose, self._thought = self._add(fields), passage
+                item: Fields = {"id": native.get("id"), "type": "reasoning", "summary": []}
+                self._prose, self._thought = self._add(item | {shape.list_field: []}), passage
         if passage.unsent:
             self._open_part(passage, shape)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from agent_events import failures
+from agent_events.deltas import piece_of
 from agent_events.events import (
     Event,
     Failure,
@@ -17,10 +18,9 @@ from agent_events.events import (
 )
 from agent_events.ids import new_id
 from agent_events.jsontext import dump
-from agent_events.parts import Reasoning, Text, ToolCallDelta
 from agent_events.request import Tool
 from agent_events.translators.base import RunTranslator
-from agent_events.translators.provider.blocks import Block, Fields, Writer
+from agent_events.translators.provider.blocks import Block, Call, Fields, Writer
 from agent_events.translators.provider.order import Manner, Order
 
 _CUT_SHORT = ("length", "content_filter", "paused")
@@ -39,7 +39,6 @@ class ProviderEncoder(RunTranslator[bytes]):
     """
 
     _manner: ClassVar[Manner]
-    _sends_token_ids = False
 
     def __init__(
         self,
@@ -71,23 +70,20 @@ class ProviderEncoder(RunTranslator[bytes]):
         raise NotImplementedError
 
     def feed(self, event: Event) -> list[bytes]:
-        """A lone further piece of a known part, which is nearly every event, needs no queue."""
+        """One further piece of a known part, which is nearly every event, needs no queue."""
         if type(event) is LlmResponse and event.message_id == self._turn_id and len(event.parts) == 1:
             part = event.parts[0]
-            is_plain = event.partial and not (self._sends_token_ids and event.token_ids)
-            block = self._blocks.get(part.index) if is_plain else None
-            if block and (type(part) is Text or type(part) is Reasoning):
-                if block.append and part.text:
-                    self._progress[event.message_id].add(event)
-                    frame = block.append(part.text)
-                    return [frame] if self._stream else []
-            elif block and type(part) is ToolCallDelta and part.fragment:
-                self._progress[event.message_id].add(event)
+            if event.partial and (block := self._blocks.get(part.index)) and (piece := piece_of(part)):
                 if block.append:
-                    frame = block.append(part.fragment)
+                    self._progress[event.message_id].add(event)
+                    if event.token_ids and self._response:
+                        self._response[0].add_token_ids(event.token_ids)
+                    frame = block.append(piece)
                     return [frame] if self._stream else []
-                block.unsent.append(part.fragment)
-                return []
+                if type(block) is Call and not event.token_ids:
+                    self._progress[event.message_id].add(event)
+                    block.unsent.append(piece)
+                    return []
         # The queue moves after the whole event, so that a final's parts are not taken for a turn in progress.
         return super().feed(event) or self._flush()
 
@@ -128,7 +124,7 @@ class ProviderEncoder(RunTranslator[bytes]):
         if event.message_id != self._turn_id:
             self._other_turns.setdefault(event.message_id, []).append(event)
         elif event.partial:
-            if self._sends_token_ids and event.token_ids:
+            if event.token_ids:
                 writer.add_token_ids(event.token_ids)
             for part in event.parts:
                 order.add(part)
