@@ -1,8 +1,8 @@
 """The canonical events: `LlmResponse` for the model's turns, and the few that a run adds."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from agent_events.ids import new_id
@@ -11,16 +11,18 @@ from agent_events.parts import File, Native, Part, Reasoning, Text, ToolCall
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "paused", "cancelled", "error"]
 Outcome = Literal["completed", "input_required", "cancelled", "failed"]
+# Some servers send -1 for unknown. The upper bound keeps any sum within what JavaScript and SQL can hold.
+Count = Annotated[int, AfterValidator(lambda count: min(max(count, 0), 2**40))]
 
 
 class Usage(Model):
     """Inclusive totals: the cache counts are shares of the input, and reasoning is a share of the output."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cache_read_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
 
 
 class Timing(Model):
@@ -55,6 +57,14 @@ class Failure(Model):
 
 class _Content(Model):
     parts: tuple[Part, ...] = ()
+
+    @model_validator(mode="after")
+    def _number_parts(self) -> Self:
+        """The parts of a whole message that was built by hand may all have the default index."""
+        if not getattr(self, "partial", False) and len({part.index for part in self.parts}) < len(self.parts):
+            numbered = (part.model_copy(update={"index": index}) for index, part in enumerate(self.parts))
+            vars(self)["parts"] = tuple(numbered)
+        return self
 
     @property
     def text(self) -> str:

@@ -275,7 +275,7 @@ class TurnBuilder:
             token_ids=tuple(self._token_ids) if self.wants_token_ids else None,
             lost_token_ids=self.lost_token_ids,
             finish_reason=self._ending(parts),
-            provider_finish_reason=self._provider_reason,
+            provider_finish_reason=str(self._provider_reason) if self._provider_reason else None,
             usage=self.usage,
             error=self._failure,
             timing=Timing(
@@ -373,7 +373,8 @@ class TurnBuilder:
 
     def _announce(self, call: OpenCall) -> None:
         """Fixes the call's id and name, and sends its arguments so far."""
-        call.name, wanted = whole_characters(call.name), whole_characters(call.provider_id or "")
+        call.name, wanted = whole_characters(str(call.name)), whole_characters(str(call.provider_id or ""))
+        call.provider_id = wanted or None
         call.call_id = wanted if wanted and wanted not in self._used_call_ids else new_prefixed_id("call")
         self._used_call_ids.add(call.call_id)
         streamed = self._options.get("stream_tools")

@@ -18,9 +18,8 @@ from tests.support.turns import call, chunk
 
 
 def turn(*parts, id="m", reason="stop", **fields):
-    placed = [part.model_copy(update={"index": index}) for index, part in enumerate(parts)]
     return LlmResponse(
-        response_id="r", message_id=id, partial=False, parts=placed, finish_reason=reason, **fields
+        response_id="r", message_id=id, partial=False, parts=parts, finish_reason=reason, **fields
     )
 
 
