@@ -7,7 +7,7 @@ from typing import Self
 
 from agent_events.deltas import DeltaMerger
 from agent_events.errors import SubscriberOverflow
-from agent_events.events import Event, LlmResponse, RunEnd
+from agent_events.events import Event, Failure, LlmResponse, RunEnd
 from agent_events.jsontext import dump
 
 _UNMERGED_EVENTS = 256
@@ -90,8 +90,15 @@ class Subscription:
         return True
 
     async def batch(self) -> list[Event]:
-        """Waits for events, and returns all that are queued. The list is empty once the run has ended."""
-        await self._ready()
+        """Waits for events, and returns all that are queued. The list is empty once the run has ended.
+
+        This is for relaying to a client, so an overflow comes as a failed `RunEnd` that the client can read.
+        """
+        try:
+            await self._ready()
+        except SubscriberOverflow as overflow:
+            failure = Failure(code="slow_client", message=str(overflow), retryable=True)
+            return [RunEnd(outcome="failed", error=failure)]
         return [self._pop() for _ in range(len(self._queue))]
 
     def __aiter__(self) -> Self:

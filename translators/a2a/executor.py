@@ -1,7 +1,8 @@
 """Serves runs through the A2A SDK's request handler."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from a2a.server.agent_execution import AgentExecutor, RequestContext
@@ -18,7 +19,7 @@ from agent_events.failures import from_agent_exception
 from agent_events.run import Agent, Run
 from agent_events.subscription import Subscription
 from agent_events.translators.a2a.translator import BATCH_SECONDS, A2aTranslator
-from agent_events.translators.history import RequestError, read_request
+from agent_events.translators.history import read_request
 
 
 def _user_name(context: ServerCallContext) -> str | None:
@@ -52,7 +53,8 @@ class RunExecutor(AgentExecutor):
         events, published = run.subscribe(), asyncio.Event()
         self._live[task_id] = run, published
         try:
-            await start(run, self._agent)
+            with as_sdk_errors():
+                await run.start(self._agent)
             async for update in batched(events, A2aTranslator(task_exists=context.current_task is not None)):
                 await event_queue.enqueue_event(payload(update))
         finally:
@@ -76,10 +78,8 @@ class RunExecutor(AgentExecutor):
 
 def run_for(bus: EventBus, sent: SendMessageRequest, owner: str | None, *, earlier: list[Message]) -> Run:
     """The run that answers a message, which has its task and context ids by now."""
-    try:
+    with as_sdk_errors():
         request = read_request(sent, "a2a")
-    except RequestError as error:
-        raise InvalidParamsError(message=str(error)) from error
     return bus.run(
         sent.message.context_id,
         [*earlier, *request.messages, *request.answers],
@@ -90,13 +90,14 @@ def run_for(bus: EventBus, sent: SendMessageRequest, owner: str | None, *, earli
     )
 
 
-async def start(run: Run, agent: Agent) -> None:
-    """Raises a refusal as the SDK's own error, as it would send any other exception's text to clients."""
+@contextmanager
+def as_sdk_errors() -> Iterator[None]:
+    """Raises our refusals as the SDK's own errors, as it would send any other exception's text to clients."""
     try:
-        await run.start(agent)
+        yield
     except ConflictError as error:
         raise InvalidRequestError(message=str(error)) from error
-    except NotFoundError as error:
+    except (NotFoundError, ValueError) as error:
         raise InvalidParamsError(message=str(error)) from error
     except StorageError as error:
         raise InternalError(message=from_agent_exception(error).message) from None

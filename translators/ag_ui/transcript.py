@@ -5,7 +5,7 @@ from typing import Any
 
 from ag_ui import core as ag
 
-from agent_events.events import Event, InputMessage, LlmResponse, RunStart, ToolResult
+from agent_events.events import Event, InputMessage, LlmResponse, RunEnd, RunStart, ToolResult
 from agent_events.translators.ag_ui.content import input_message
 from agent_events.translators.ag_ui.translator import AgUiTranslator
 
@@ -31,11 +31,12 @@ class Transcript:
         for event in events:
             if isinstance(event, RunStart):
                 self._inputs_left = event.inputs + 1
+                self._translator.feed(event.model_copy(update={"inputs": 0}))
             is_input, self._inputs_left = self._inputs_left > 0, max(0, self._inputs_left - 1)
             if isinstance(event, InputMessage) or (is_input and isinstance(event, ToolResult)):
                 for message in input_message(event, with_files=self._with_files):
                     self._append(message)
-            elif isinstance(event, LlmResponse | ToolResult):
+            elif isinstance(event, LlmResponse | ToolResult | RunEnd):
                 for translated in self._translator.feed(event):
                     self._apply(translated)
 

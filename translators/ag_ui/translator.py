@@ -105,7 +105,7 @@ class AgUiTranslator(RunTranslator[Any]):
         match event:
             case RunStart():
                 self._ids = {"thread_id": event.session_id, "run_id": event.run_id}
-                self._usage, self._inputs = UsageTotals(), []
+                self._calls, self._usage, self._inputs = RunCalls(), UsageTotals(), []
                 return [] if self._shows_inputs and event.inputs else [self._started()]
             case InputMessage(role="user" | "system" | "developer" as role):
                 return [
