@@ -106,7 +106,7 @@ class AnthropicDecoder:
             turn.end_call(block.call, "incomplete")
 
     def _read_ending(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
-        if word := fields.get("stop_reason"):
+        if word := str(fields.get("stop_reason") or ""):
             self._stop_reason = word
             self._turn.finish_reason(_REASONS.get(word, "stop"), word)
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}

@@ -101,9 +101,9 @@ class SglangDecoder:
         raise _wrong_mode("incremental")
 
     def _finish(self, reason: dict[str, Any]) -> None:
-        word = reason.get("type")
+        word = str(reason.get("type"))
         if word in ("stop", "length"):
-            self._turn.finish_reason(word, word)
+            self._turn.finish_reason("stop" if word == "stop" else "length", word)
         else:
             failure = failures.from_provider(reason) if reason.get("message") else failed_ending(word)
             self._turn.fail(failure, word)

@@ -80,7 +80,7 @@ class GeminiDecoder:
         if error := frame.get("error"):
             turn.fail(failures.from_provider(error))
         elif reason := (frame.get("promptFeedback") or {}).get("blockReason"):
-            turn.finish_reason("content_filter", reason)
+            turn.finish_reason("content_filter", str(reason))
 
     def close(self) -> None:
         if self._usage:

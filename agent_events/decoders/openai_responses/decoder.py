@@ -119,7 +119,7 @@ class ResponsesDecoder:
         item.finish(fields)
 
     def _end(self, response: Fields, status: str | None) -> None:
-        turn, status = self._turn, status or "completed"
+        turn, status = self._turn, str(status or "completed")
         turn.identify(response.get("id"), response.get("model"))
         self._read_output(response.get("output") or [], cut=status != "completed")
         if usage := response.get("usage"):

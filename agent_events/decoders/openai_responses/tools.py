@@ -56,7 +56,8 @@ class Call(Item):
         if name.endswith(".delta"):
             self._write(event["delta"])
         elif name.endswith(".done") and (whole := self._stated_input(event)):
-            self._call.name = self._call.name or event.get("name") or ""
+            if not self._call.announced:
+                self._call.name = self._call.name or str(event.get("name") or "")
             self._restate(whole)
             if self._call.executor == "client":
                 self.turn.end_call(self._call)
@@ -84,8 +85,8 @@ class Call(Item):
     def _describe(self, fields: Fields) -> None:
         call, self.fields = self._call, fields
         if not call.announced:
-            call.name = fields.get("name") or call.name
-        call.provider_id = fields.get("call_id") or fields.get("id") or call.provider_id
+            call.name = str(fields.get("name") or call.name)
+        call.provider_id = str(fields.get("call_id") or fields.get("id") or "") or call.provider_id
         if call.tool_type == "function":
             fields = {name: value for name, value in fields.items() if name not in _MODELLED}
         call.native = native(fields)
