@@ -291,6 +291,13 @@ def test_signatures_whose_texts_cannot_be_told_apart_go_to_no_provider():
     assert losses
 
 
+def test_joined_reasoning_is_cut_by_the_lengths_in_its_details():
+    details = [{"type": "reasoning.text", "signature": "s", "text_length": length} for length in (1, 2)]
+    turn = {"role": "assistant", "reasoning_content": "abb", "reasoning_details": details}
+    (message,) = read_request({"messages": [turn]}, "openai-chat").messages
+    assert [part.text for part in message.parts] == ["a", "bb"]
+
+
 def test_a_result_may_answer_a_call_that_the_provider_holds():
     body = {
         "previous_response_id": "resp_1",
