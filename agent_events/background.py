@@ -9,8 +9,9 @@ from contextlib import AsyncExitStack
 from functools import cache
 from pkgutil import resolve_name
 
-from agent_events.bus import EventBus
+from agent_events.recording import Recorder
 
+_SECONDS_FOR_SUBSCRIBERS = 5
 _lock = threading.Lock()
 
 
@@ -21,25 +22,30 @@ class Background:
         self.loop = asyncio.new_event_loop()
         self.at_exit: set[Callable[[], object]] = set()
         """What must be done before the databases are closed."""
-        self._buses: dict[str, EventBus] = {}
+        self._open: dict[str, Recorder] = {}
         self._opening = asyncio.Lock()
         self._stores = AsyncExitStack()
         self._process = os.getpid()
         threading.Thread(target=self.loop.run_forever, name="agent-events", daemon=True).start()
         atexit.register(self._close)
 
-    async def bus_for(self, db: str) -> EventBus:
+    async def store(self, db: str) -> Recorder:
         async with self._opening:
-            if db not in self._buses:
+            if db not in self._open:
                 store = resolve_name("agent_events.storage:Store")(db)
-                self._buses[db] = EventBus(await self._stores.enter_async_context(store))
-        return self._buses[db]
+                self._open[db] = await self._stores.enter_async_context(store)
+        return self._open[db]
 
     def _close(self) -> None:
         if os.getpid() == self._process:
             for finish in list(self.at_exit):
                 finish()
-            asyncio.run_coroutine_threadsafe(self._stores.aclose(), self.loop).result()
+            asyncio.run_coroutine_threadsafe(self._wind_down(), self.loop).result()
+
+    async def _wind_down(self) -> None:
+        await self._stores.aclose()
+        if subscribers := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(subscribers, timeout=_SECONDS_FOR_SUBSCRIBERS)
 
 
 def background() -> Background:

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
@@ -36,7 +37,7 @@ class TapOptions(Options, total=False):
     db: str | os.PathLike[str] | None
     """A SQLite file or a database URL. The stream is stored there as a run."""
     bus: EventBus | None
-    """The stream is a run on this bus."""
+    """The stream is a run on this bus. With `db` or a sync stream, subscribers are called on our thread."""
     run: Run | None
     """The stream's turns are published in this run, which the caller starts and ends."""
     session: str | None
@@ -62,10 +63,10 @@ class _Destination:
         )
         asked = options.pop("input", ())
         check_options(options)
-        if sum(place is not None for place in (db, bus, run)) > 1:
-            raise TypeError("Give only one of db, bus and run.")
-        if run and (session or asked or owner):
-            raise TypeError("A run has its session, input and owner already.")
+        if run and (db or bus or session or asked or owner):
+            raise TypeError("A run has its bus, session, input and owner already.")
+        if bus and bus.store and db:
+            raise TypeError("The bus has a store already, so it takes no db.")
         db = None if db is None else os.fspath(db)
         if db and ":" not in db:  # it stays open, and the working directory may change
             db = os.path.abspath(db)
@@ -79,6 +80,8 @@ class _Destination:
             relay = Relay(callers_loop, self.options)
             relay.start_run(self._make_run)
         else:
+            if self.bus and self.bus.store:
+                raise TypeError("A store belongs to its event loop. With a sync stream, give db or run.")
             home = background()
             relay = Relay(home.loop, self.options)
             finish = partial(_leave, relay)
@@ -90,10 +93,13 @@ class _Destination:
     def prepare(self) -> None:
         """Opens the database before the request is sent, so that the wait is not counted as the model's."""
         if self.db is not None:
-            asyncio.run_coroutine_threadsafe(background().bus_for(self.db), background().loop).result()
+            asyncio.run_coroutine_threadsafe(background().store(self.db), background().loop).result()
 
     async def _make_run(self) -> Run:
-        bus = self.bus or (EventBus() if self.db is None else await background().bus_for(self.db))
+        bus = self.bus or EventBus()
+        if self.db is not None:
+            bus = copy(bus)  # with the same subscribers
+            bus.store = await background().store(self.db)
         return bus.run(self.session, self.input, owner=self.owner, author=self.options.get("author"))
 
 
@@ -184,8 +190,9 @@ class Tap(_Tap, Generic[T]):
         self.close()
 
     def __del__(self) -> None:
-        if self._relay:  # the collector may be running on the relay's own thread, where waiting would hang
-            self._end(Reader.cancel, waits=running_loop() is not self._relay.loop)
+        if relay := self._relay:
+            # The collector may be running on the relay's own thread, where waiting would hang.
+            self._end(Reader.cancel, waits=not relay.ended.done() and running_loop() is not relay.loop)
 
 
 class AsyncTap(_Tap, Generic[T]):
@@ -284,7 +291,7 @@ def tap(stream: Iterable[T] | Callable[[], Iterable[T]], **options: Unpack[TapOp
 def tap(stream: Any, **options: Unpack[TapOptions]) -> Tap[Any] | AsyncTap[Any]:
     """Gives a stream's own items and exceptions, while its events are published, stored and measured.
 
-    It takes the streams and options of `wrap`, and one of `db`, `bus` and `run`. With none it only measures.
+    It takes the streams and options of `wrap`, and those of `TapOptions`. With none it only measures.
     If the run cannot start, the first iteration raises. If it cannot be stored, every item is still given,
     and `StorageError` is raised at the end.
     """

@@ -6,6 +6,7 @@ In its first turn, text and a tool call interleave, which is what splits a messa
 import json
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agent_events.testing import Script
@@ -27,6 +28,11 @@ def get_weather(city: str) -> str:
     return f"4 °C and rain in {city}"
 
 
+def show(final) -> None:
+    milliseconds = 1000 * final.timing.time_to_first_text
+    print(f"\nThe last turn ended with {final.finish_reason}. Its first text took {milliseconds:.0f} ms.")
+
+
 def ask_then_answer(request: dict) -> bytes:
     return (ANSWERING if request["messages"][-1]["role"] == "tool" else ASKING).sse()
 
@@ -40,9 +46,10 @@ def serve(reply=ask_then_answer) -> str:
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")
             self.end_headers()
-            for line in body.splitlines(keepends=True):
-                time.sleep(0.002)
-                self.wfile.write(line)
+            with suppress(ConnectionError):  # the client may leave early
+                for line in body.splitlines(keepends=True):
+                    time.sleep(0.002)
+                    self.wfile.write(line)
 
         def log_message(self, *_):
             pass

@@ -112,6 +112,8 @@ class _Reply:
             self._read_ending(event)
 
     def close(self) -> None:
+        for call in self._begun:
+            self.turn.end_call(call, "incomplete")
         if self._is_whole and not self.turn.over:
             self.turn.end_marker()
         self._gemini.close()
@@ -186,9 +188,9 @@ class _Reply:
         of_a_stream = self._streamed and event.model_version and not event.turn_complete
         self._is_whole = not (of_a_stream and event.partial is False)
         # With progressive streaming off, a whole text is followed by the same response's calls.
-        self.ended = turn.over or not (of_a_stream and event.partial is None)
-        for call in self._begun if self.ended else ():
-            turn.end_call(call, "incomplete")
+        goes_on = of_a_stream and event.partial is None and not turn.over
+        # A call that could not be parsed is left out of the whole, and an error with no content follows.
+        self.ended = not (goes_on or (self._begun and event.content))
 
 
 def _fields(model: Any, **which: Any) -> dict[str, Any]:

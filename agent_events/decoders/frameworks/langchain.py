@@ -210,8 +210,8 @@ def _author(metadata: dict[str, Any]) -> str | None:
 
 
 def _is_renamed(key: object, chunk_id: str | None) -> bool:
-    first = str(key)
-    return first.startswith(_OWN_ID) or (first.startswith("resp_") and not str(chunk_id).startswith("resp_"))
+    is_an_items = str(chunk_id).startswith("msg_") and not str(key).startswith("msg_")
+    return is_an_items or str(key).startswith(_OWN_ID)
 
 
 def _is_message(item: Any) -> bool:

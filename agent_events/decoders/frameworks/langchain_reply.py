@@ -29,6 +29,9 @@ class Reply:
         self._calls = CallRouter(self.turn)
         self._server_calls: dict[object, OpenCall] = {}
         self._signatures: dict[object, Signature] = {}
+        self._text_keys: dict[object, object] = {}
+        self._text_key: object = None
+        self._last_kind: str | None = None
         self._provider: str | None = None
         self._ends_with_usage = False
 
@@ -44,6 +47,7 @@ class Reply:
         calls = message.tool_call_chunks if is_chunk else [*message.tool_calls, *message.invalid_tool_calls]
         if calls:
             self._calls.feed([_as_chat_call(call) for call in calls], whole=not is_chunk)
+            self._last_kind = "tool_call"
         if message.content or calls:
             self._ends_with_usage = False
         if message.usage_metadata:
@@ -78,8 +82,15 @@ class Reply:
     def _read_block(self, block: dict[str, Any], key: object) -> None:
         """Reads one of LangChain's standard blocks, which are the same for all providers."""
         turn, kind = self.turn, block["type"]
+        after, self._last_kind = self._last_kind, kind
         if kind == "text":
-            turn.text(block.get("text") or "", key)
+            # LangChain begins a block wherever a call interrupts the text, and we join them again.
+            goes_on = not self._text_keys or after in _CALL_BLOCKS
+            key = self._text_key = self._text_keys.setdefault(key, self._text_key if goes_on else key)
+            if key is None:
+                self._content.feed(block.get("text") or "")
+            else:
+                turn.text(block.get("text") or "", key)
             turn.annotate("text", key, citations=[_citation(note) for note in block.get("annotations") or ()])
         elif kind == "reasoning":
             turn.reasoning(block.get("reasoning") or "", key)
@@ -123,16 +134,17 @@ class Reply:
         self._ends_with_usage = bool(more["output_tokens"])
 
     def _read_finish_reason(self, about: dict[str, Any]) -> None:
-        word = next(filter(None, map(about.get, _REASON_KEYS)), None)
-        if word is None and about.get("status") in ("completed", "incomplete", "failed"):
-            word = (about.get("incomplete_details") or {}).get("reason") or about["status"]
+        words = [(about.get("incomplete_details") or {}).get("reason"), *map(about.get, _REASON_KEYS)]
+        word = next(filter(None, words), "completed" if about.get("status") == "completed" else None)
         if not isinstance(word, str) or not (reason := read_finish_reason(word)):
             return
         if reason == "error":
             self.turn.fail(failed_ending(word), word)
         else:
-            filtered = about.get("normalized_finish_reason") == "content_filter"
-            self.turn.finish_reason("content_filter" if filtered else reason, word)
+            normalized = read_finish_reason(about.get("normalized_finish_reason") or word)
+            self.turn.finish_reason(
+                normalized if normalized in ("length", "content_filter") else reason, word
+            )
 
 
 def _as_chat_call(call: dict[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class OpenAiAgentsDecoder:
             self._open[1].author = self._author or self._open[1].author
             self._open[1].chunk_arrived()
         decoder, turn = self._open
-        decoder.feed(_without_fake_ids(frame))
+        decoder.feed(_without_fakes(frame))
         if turn.over:
             self._finish()
 
@@ -61,7 +61,10 @@ class OpenAiAgentsDecoder:
         self._run.result(fields.get("call_id"), None, fields.get("output"), author=self._author)
 
 
-def _without_fake_ids(frame: dict[str, Any]) -> dict[str, Any]:
+def _without_fakes(frame: dict[str, Any]) -> dict[str, Any]:
+    if frame["type"] == "response.output_item.added" and frame["item"].get("id") == _FAKE_ID:
+        # The SDK goes on writing to this item while its event waits to be read.
+        frame["item"] |= {"summary": [], "content": []} if frame["item"]["type"] == "reasoning" else {}
     response = frame.get("response") or {}
     for fields in (frame, response, frame.get("item") or {}, *(response.get("output") or ())):
         fields.pop("provider_data", None)

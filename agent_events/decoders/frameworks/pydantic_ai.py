@@ -175,6 +175,8 @@ class _Reply:
                 self._arguments(call, delta.args_delta)
 
     def _end(self, index: int, part: Any) -> None:
+        if part.part_kind == "thinking" and (raw := (part.provider_details or {}).get("raw_content")):
+            self.turn.reasoning(self.turn.unsent("reasoning", "".join(raw), index), index)
         if part.part_kind == "thinking" and part.signature:
             provider = (part.provider_name or "pydantic-ai").partition("-")[0]
             signature = Signature(

@@ -1,0 +1,39 @@
+"""Runs the examples, and the code on the pages of the docs."""
+
+import ast
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+_NEEDS_A_FRAMEWORK = re.compile(
+    r"^(from|import) (langchain|langgraph|pydantic_ai|agents\b|google\.adk|litellm|fastapi)", re.M
+)
+
+
+def examples(*, with_framework):
+    paths = (path for path in sorted(ROOT.glob("examples/*.py")) if path.name != "replayed_model.py")
+    return [path for path in paths if bool(_NEEDS_A_FRAMEWORK.search(path.read_text())) == with_framework]
+
+
+def output_of(path, folder):
+    env = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
+    done = subprocess.run(
+        [sys.executable, path], cwd=folder, env=env, capture_output=True, encoding="utf-8", timeout=240
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    return done.stdout
+
+
+def code_blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+async def run_block(code, names):
+    """Runs a block that may use `await` at its top level."""
+    running = eval(compile(code, "<docs>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    if inspect.iscoroutine(running):
+        await running
