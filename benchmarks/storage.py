@@ -1,0 +1,191 @@
+"""What storage costs: `python -m benchmarks.storage [--only NAME] [--turns SMALL LARGE]`.
+
+It runs on a SQLite file and, where PostgreSQL is installed, on a throwaway cluster. Both sync each commit.
+"""
+
+import argparse
+import asyncio
+import statistics
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from agent_events import EventBus, LlmResponse
+from agent_events.events import Timing, Usage
+from agent_events.ids import new_id
+from agent_events.parts import Text
+from agent_events.storage import Store
+from agent_events.storage.database import Database
+from tests.support import postgres
+
+CONCURRENT_RUNS = 200
+SEED_SESSIONS, TURNS_A_SESSION = 100, 10
+
+
+def final() -> LlmResponse:
+    return LlmResponse(
+        response_id=f"resp_{new_id()}",
+        message_id=new_id(),
+        partial=False,
+        model="model",
+        parts=(Text(text="Some words of an answer. " * 8),),
+        finish_reason="stop",
+        usage=Usage(input_tokens=100, output_tokens=50),
+        timing=Timing(time_to_first_text=0.2, duration=1),
+    )
+
+
+async def converse(bus: EventBus, session_id: str, runs: int, turns: int) -> None:
+    for _ in range(runs):
+        async with bus.run(session_id, "A question?", owner="owner") as run:
+            for _ in range(turns):
+                await run.publish(final())
+
+
+async def median_ms(work: Callable[[], Awaitable[object]]) -> float:
+    times = []
+    for _ in range(31):
+        started = time.perf_counter()
+        await work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1000
+
+
+async def throughput(target: str, _sizes: list[int]) -> None:
+    for runs, turns in ((2, 10), (10, 1)):
+        rates = []
+        async with Store(target) as store:
+            for bus in (EventBus(store), EventBus()):
+                started, cpu = time.perf_counter(), time.process_time()
+                await asyncio.gather(*(converse(bus, new_id(), runs, turns) for _ in range(CONCURRENT_RUNS)))
+                total = CONCURRENT_RUNS * runs * turns
+                rates.append(
+                    (total / (time.perf_counter() - started), (time.process_time() - cpu) / total * 1e6)
+                )
+        (rate, cost), (_, floor) = rates
+        print(
+            f"  {CONCURRENT_RUNS} concurrent runs of {turns:2} turns: {rate:,.0f} turns/s,"
+            f" {cost:.0f} µs of CPU a turn ({floor:.0f} with no store)"
+        )
+
+
+async def deltas(target: str, _sizes: list[int]) -> None:
+    delta = LlmResponse(response_id="r", message_id="m", partial=True, parts=(Text(text="word "),))
+    count, costs = 200_000, []
+    async with Store(target) as store:
+        for bus in (EventBus(store), EventBus()):
+            async with bus.run() as run:
+                started = time.process_time()
+                for _ in range(count):
+                    await run.publish(delta)
+                costs.append((time.process_time() - started) / count * 1e6)
+    print(f"  publishing a delta: {costs[0]:.2f} µs of CPU ({costs[1]:.2f} with no store)")
+
+
+async def session_length(target: str, _sizes: list[int]) -> None:
+    async with Store(target) as store:
+        bus, times = EventBus(store), []
+        for length in (100, 1000):
+            await converse(bus, str(length), 1, length)
+            times.append(await median_ms(partial(converse, bus, str(length), 1, 1)))
+    print(
+        f"  a run after 100 turns: {times[0]:.1f} ms; after 1,000: {times[1]:.1f} ms ({times[1] / times[0]:.2f}x)"
+    )
+
+
+def copy_seed(connection: sa.Connection, database: Database, copies: range) -> None:
+    """Multiplies the seed sessions inside the database, under new ids."""
+    tables = database.tables
+    for table in (tables.sessions, tables.runs, tables.messages, tables.events):
+        session_id = table.c.id if table is tables.sessions else table.c.session_id
+        prefix = sa.bindparam("prefix", type_=sa.Text)
+        renamed = ("id", "session_id", "run_id", "response_id", "lease")
+        columns = [prefix + column if column.name in renamed else column for column in table.c]
+        seed = sa.select(*columns).where(session_id.between("seed", "seee"))
+        insert = table.insert().from_select(table.c.keys(), seed)
+        connection.execute(insert, [{"prefix": f"{number:04}-"} for number in copies])
+    if not database.is_sqlite:
+        connection.execute(sa.text("ANALYZE"))
+
+
+async def scale(target: str, sizes: list[int]) -> None:
+    database = Database(target, table_prefix="", read_only=False, lease=600)
+    await database.open(create=True, patience=0)
+    async with Store(target) as store:
+        bus = EventBus(store)
+        await asyncio.gather(*(converse(bus, f"seed{n}", 1, TURNS_A_SESSION) for n in range(SEED_SESSIONS)))
+    copies, results = 1, []
+    for size in sizes:
+        wanted = size // (SEED_SESSIONS * TURNS_A_SESSION)
+        await database.write(partial(copy_seed, database=database, copies=range(copies, wanted)))
+        copies = wanted
+        async with Store(target, read_only=True) as store:
+            results.append(await query_costs(store))
+    await database.close()
+    print(f"  {'turns':32}{sizes[0]:>10,}{sizes[1]:>11,}")
+    for name, small in results[0].items():
+        print(f"  {name:32}{small:10.2f}{results[1][name]:11.2f}  ({results[1][name] / small:.2f}x)")
+
+
+async def query_costs(store: Store) -> dict[str, float]:
+    turn = (await store.history("seed50", limit=1)).items[0].message
+    assert isinstance(turn, LlmResponse)
+    after = (await store.turns(until=(await store.session("seed50")).updated_at)).next
+
+    async def show() -> object:
+        return [event async for event in store.replay("seed50")]
+
+    queries: dict[str, Callable[[], Awaitable[object]]] = {
+        "list sessions": store.sessions,
+        "list an owner's sessions": partial(store.sessions, owner="owner"),
+        "list turns": store.turns,
+        "list a late page of turns": partial(store.turns, after=after, owner="owner"),
+        "list a session's runs": partial(store.runs, session_id="seed50", owner="owner"),
+        "show a session": show,
+        "find by response_id": partial(store.turn, response_id=turn.response_id, owner="owner"),
+        "find by message_id": partial(store.turn, message_id=turn.message_id, owner="owner"),
+    }
+    costs = {f"{name}, ms": await median_ms(query) for name, query in queries.items()}
+    tracemalloc.start()
+    async for _ in store.export():
+        pass
+    costs["export, peak MB"] = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return costs
+
+
+BENCHMARKS = {each.__name__: each for each in (throughput, deltas, session_length, scale)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=BENCHMARKS, action="append")
+    parser.add_argument(
+        "--turns", type=int, nargs=2, default=[100_000, 1_000_000], metavar=("SMALL", "LARGE")
+    )
+    arguments = parser.parse_args()
+
+    def run_all(title: str, new_database: Callable[[], str]) -> None:
+        print(title)
+        for name in arguments.only or BENCHMARKS:
+            asyncio.run(BENCHMARKS[name](new_database(), arguments.turns))
+
+    with tempfile.TemporaryDirectory() as folder:
+        run_all("SQLite", lambda: str(Path(folder, f"{new_id()}.db")))
+    if postgres.programs() is None:
+        print("PostgreSQL is not installed.")
+        return
+    cluster = postgres.Cluster()
+    try:
+        run_all("PostgreSQL", cluster.new_database)
+    finally:
+        cluster.remove()
+
+
+if __name__ == "__main__":
+    main()
