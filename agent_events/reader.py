@@ -184,6 +184,8 @@ class Reader:
 
     def _place(self, frame: Any) -> None:
         """Chooses the decoder by the first frame that a source knows. Until then, frames are in doubt."""
+        if type(frame) is dict and frame.get("type") in ("ping", "keepalive"):
+            return
         kind = next((kind for kind in self._candidates() if kind.recognizes(frame)), None)
         doubted, self._unplaced = self._unplaced, []
         if self._capture.status or (kind is None and _is_error_body(frame)):

@@ -18,7 +18,11 @@ WHOLE = {
 @pytest.mark.parametrize("source", WHOLE)
 def test_each_format_is_told_from_its_frames(source):
     frame = WHOLE[source]
-    for final in (final_of(frame), final_of([sse({"type": "ping"}, frame)]), final_of(frame, source=source)):
+    for final in (
+        final_of(frame),
+        final_of([sse({"queued": 1}, *[{"type": "ping"}] * 20, frame)]),
+        final_of(frame, source=source),
+    ):
         assert (final.text, final.finish_reason) == ("Hi", "stop")
 
 
@@ -51,7 +55,7 @@ def test_a_named_source_reads_what_auto_cannot_place():
 
 
 def test_a_named_source_waits_through_any_number_of_strange_frames():
-    final = final_of([*[{"type": "ping"}] * 20, chunk("stop", content="Hi")], source="openai-chat")
+    final = final_of([*[{"type": "queued"}] * 20, chunk("stop", content="Hi")], source="openai-chat")
     assert (final.text, final.error) == ("Hi", None)
 
 

@@ -45,10 +45,17 @@ class SglangDecoder:
             if (count := meta.get(name)) is not None:
                 self._counts[name] = max(count, self._counts.get(name, 0))
         total = self._counts.get("completion_tokens")
-        ids = self._ids.new(frame.get("output_ids") or [], total)
+        ids = frame.get("output_ids") or []
+        new_ids = self._ids.new(ids, total)
         if text := frame.get("text"):
-            self._content.feed(self._new_text(text, reason))
-        turn.token_ids(ids)
+            # An abort, or a last frame with all the ids, restates the text in either mode.
+            restates = reason.get("type") == "abort" or bool(reason and total and len(ids) >= total)
+            self._content.feed(
+                self._read_increment(text, restates)
+                if self._text_is_incremental
+                else self._read_snapshot(text, reason)
+            )
+        turn.token_ids(new_ids)
         if reason:
             self._finish(reason)
 
@@ -78,17 +85,16 @@ class SglangDecoder:
             self._finished.add(meta.get("id"))
         return place
 
-    def _new_text(self, text: str, reason: dict[str, Any]) -> str:
-        is_abort = reason.get("type") == "abort"
-        if self._text_is_incremental:
-            # Cumulative ids imply cumulative text, and an abort restates the text in either mode.
-            so_far = self._text.joined() if is_abort or self._ids.are_cumulative else ""
-            if so_far and text.startswith(so_far):
-                if not is_abort:
-                    raise _wrong_mode("cumulative")
-                text = text[len(so_far) :]
-            self._text.kept.append(text)
-            return text
+    def _read_increment(self, text: str, restates: bool) -> str:
+        so_far = self._text.joined() if restates or self._ids.are_cumulative else ""
+        if so_far and text.startswith(so_far):
+            if not restates:  # cumulative ids imply cumulative text
+                raise _wrong_mode("cumulative")
+            text = text[len(so_far) :]
+        self._text.kept.append(text)
+        return text
+
+    def _read_snapshot(self, text: str, reason: dict[str, Any]) -> str:
         so_far = self._text.joined()
         if text.startswith(so_far):
             # The next snapshot may complete the last character.
@@ -96,7 +102,8 @@ class SglangDecoder:
             self._text.kept, self._held_text = [certain], text[len(certain) :]
             return certain[len(so_far) :]
         # The last snapshot drops a stop string, whose start may have been sent.
-        if is_abort or (isinstance(reason.get("matched"), str) and so_far.startswith(text)):
+        is_trimmed = isinstance(reason.get("matched"), str) and so_far.startswith(text)
+        if is_trimmed or reason.get("type") == "abort":
             return ""
         raise _wrong_mode("incremental")
 

@@ -80,6 +80,12 @@ def test_increments_that_look_like_snapshots_are_kept():
     assert read(frame("a", [1], 1), frame("ab", [2], 2, STOP), text_mode="incremental").text == "aab"
 
 
+def test_a_last_frame_that_restates_all_the_increments_counts_once():
+    frames = frame("a", [1], 1), frame("b", [2], 2), frame("abc", [1, 2, 3], 3, STOP)
+    final = read(*frames, text_mode="incremental")
+    assert (final.text, final.token_ids, final.error) == ("abc", (1, 2, 3), None)
+
+
 def test_a_snapshot_may_mend_its_last_character_or_drop_a_stop_string():
     assert read(frame("a\ufffd", [1], 1), frame("aé\ufffd", [2], 2, STOP)).text == "aé\ufffd"
     final = read(frame("a\n", [1], 1), frame("a", [2], 2, {"type": "stop", "matched": "\n\n"}))
