@@ -185,6 +185,8 @@ class Upstream:
         if response.status < 300:
             return response
         async with response:
+            if response.status < 400:
+                raise StreamFault("redirected", "The upstream answered with a redirect, which is not followed.")
             raise await self._refusal(response)
 
     def _headers(self) -> dict[str, str]:
@@ -205,7 +207,7 @@ class Upstream:
         # Gemini puts its error in an array.
         body = parse_object(text.removeprefix("[").removesuffix("]")) or {"message": "The upstream refused."}
         headers = {name: response.headers[name] for name in _RETRY_HEADERS if name in response.headers}
-        return UpstreamRefusal(response.status if response.status >= 400 else 502, body, headers)
+        return UpstreamRefusal(response.status, body, headers)
 
     def _without_key(self, data: bytes) -> bytes:
         """Providers quote a wrong key back. A stand-in such as `none` is too short to tell from words."""

@@ -1,9 +1,12 @@
 """Real servers on loopback."""
 
 import asyncio
+import os
 import socket
-from contextlib import asynccontextmanager, nullcontext
+import sys
+from contextlib import asynccontextmanager, nullcontext, suppress
 
+import httpx
 import uvicorn
 
 
@@ -21,3 +24,34 @@ async def serving(app, **config):
         finally:
             server.should_exit = True
             await task
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@asynccontextmanager
+async def server_process(*arguments, env=None, cwd=None):
+    """Runs `agent-events` with these arguments on a free port. The process that it gives has a `url`."""
+    port = free_port()
+    command = [sys.executable, "-m", "agent_events", *map(str, arguments), "--port", str(port)]
+    process = await asyncio.create_subprocess_exec(*command, env=os.environ | (env or {}), cwd=cwd)
+    process.url = f"http://127.0.0.1:{port}"
+    try:
+        await until_healthy(f"{process.url}/healthz", process)
+        yield process
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.wait()
+
+
+async def until_healthy(url, process):
+    async with httpx.AsyncClient(trust_env=False) as http, asyncio.timeout(120):
+        while True:
+            assert process.returncode is None, "The server ended at start-up."
+            with suppress(httpx.TransportError):
+                if (await http.get(url)).is_success:
+                    return
+            await asyncio.sleep(0.1)
