@@ -21,10 +21,9 @@ async def main():
             )
 
         print("Which runs failed, and what had the user seen?")
-        for failed in await store.runs():
-            if failed.outcome == "failed":
-                *_, last = await store.history(failed.session_id)
-                print(f"  {failed.id}: {failed.error_code}, after {last.message.text!r}")
+        for failed in await store.runs(outcome="failed"):
+            *_, last = await store.history(failed.session_id)
+            print(f"  {failed.id}: {failed.error_code}, after {last.message.text!r}")
 
         print("What was in the response that the provider calls chatcmpl-1?")
         turn = (await store.turn(response_id="chatcmpl-1")).message

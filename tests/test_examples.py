@@ -2,12 +2,12 @@ import pytest
 
 from agent_events.storage import Store
 from examples.replayed_model import get_weather, serve
-from tests.support.examples import code_blocks, examples, output_of, run_block
+from tests.support.examples import check_example, code_blocks, examples, run_block
 
 
 @pytest.mark.parametrize("path", examples(with_framework=False), ids=lambda path: path.name)
 def test_an_example_runs_with_no_key(path, tmp_path):
-    assert "Oslo" in output_of(path, tmp_path)
+    check_example(path, tmp_path)
 
 
 async def test_the_page_for_frameworks_runs(tmp_path, monkeypatch, capsys):

@@ -10,11 +10,11 @@ import pytest
 
 from agent_events import ConflictError, EventBus, StorageError, encode, tap
 from agent_events.events import LlmResponse, RunEnd, ToolResult
-from agent_events.recording import Past
 from agent_events.storage import Store
 from agent_events.testing import Script, check_turns
 from examples.replayed_model import ANSWERING, ASKING, serve
 from tests.support.clock import Clock
+from tests.support.disk import FillingDisk
 from tests.support.node import ag_ui_client
 
 
@@ -215,26 +215,6 @@ async def test_a_database_that_cannot_be_opened_raises_before_any_chunk(upstream
     assert taken == []
 
 
-class FillingDisk:
-    """A store that takes a run's start and nothing after it."""
-
-    past, commits = Past(), 0
-
-    async def begin(self, *_, **__):
-        return self
-
-    def record(self, event):
-        pass
-
-    async def commit(self):
-        self.commits += 1
-        if self.commits > 1:
-            raise StorageError("The disk is full.")
-
-    async def release(self):
-        pass
-
-
 async def test_a_failure_to_store_is_raised_after_the_last_chunk(caplog):
     async def slowly(items):
         for item in items:
@@ -374,6 +354,7 @@ async def test_a_callers_mistake_is_named(db):
     ("code", "outcome"),
     [
         ("list(tap(chunks, **where)); os._exit(0)", "completed"),
+        ("held = tap(chunks, **where); list(held)", "completed"),
         ("held = tap(chunks, **where); next(held); next(held)", "cancelled"),
         ("asyncio.run(leave())", "cancelled"),
     ],

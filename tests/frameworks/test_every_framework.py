@@ -173,3 +173,17 @@ async def test_reasoning_is_not_text(framework, name):
         (final,) = messages(await read(stream))
     drops_reasoning = name.startswith("langgraph")  # ChatOpenAI passes on summaries only
     assert (final.reasoning, final.text) == ("" if drops_reasoning else "Rain, surely.", "Wet.")
+
+
+async def test_a_tools_exception_fails_the_run_and_its_text_reaches_no_client(framework, name):
+    def get_weather(city: str) -> str:
+        """Tells the weather."""
+        raise KeyError("classified")
+
+    async with framework(model_url(ASKING, ANSWERING), get_weather) as stream:
+        verdict = seen_by_client(await read(stream))
+    if "openai-agents" in name:  # it tells the model, and goes on
+        assert [message["role"] for message in verdict["messages"]] == ["assistant", "tool", "assistant"]
+    else:
+        assert verdict["ending"]["type"] == "RUN_ERROR"
+        assert "classified" not in str(verdict)

@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from tests.support.examples import examples, output_of
+from tests.support.examples import check_example, examples
 
 
 @pytest.mark.parametrize("path", examples(with_framework=True), ids=lambda path: path.name)
 def test_an_example_runs_with_no_key(path, tmp_path):
-    assert "Oslo" in output_of(path, tmp_path)
+    check_example(path, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -83,15 +83,12 @@ def test_an_error_code_fails_the_turn():
     assert (final.text, final.error.code, final.error.retryable) == ("It ", "UNAVAILABLE", True)
 
 
-async def test_a_call_that_was_cut_is_not_runnable():
-    script = Script().text("Let me look.").call("get_weather", '{"city": "Os').finish("length")
+@pytest.mark.parametrize(("word", "reason"), [("length", "length"), ("tool_calls", "error")])
+async def test_a_call_that_was_cut_is_not_runnable(word, reason):
+    script = Script().text("Let me look.").call("get_weather", '{"city": "Os').finish(word)
     agent = Agent(name="forecaster", model=adk_model(model_url(script)), tools=[get_weather])
     (final,) = messages(await read(await adk_events(agent)))
-    assert (final.text, final.finish_reason, final.calls[0].status) == (
-        "Let me look.",
-        "length",
-        "incomplete",
-    )
+    assert (final.text, final.finish_reason, final.calls[0].status) == ("Let me look.", reason, "incomplete")
 
 
 async def test_a_transfer_changes_the_author():

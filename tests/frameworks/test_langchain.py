@@ -138,16 +138,6 @@ async def test_a_run_that_recovers_by_a_retry_has_succeeded():
     assert seen_by_client(events)["ending"]["type"] == "RUN_FINISHED"
 
 
-async def test_a_tools_exception_fails_the_run():
-    def get_weather(city: str):
-        """Tells the weather."""
-        raise KeyError("secret")
-
-    events = await read(graph_agent(model_url(ASKING), get_weather).astream(ASKED, stream_mode="messages"))
-    assert isinstance(events[-1].error.exception, KeyError)
-    assert "secret" not in seen_by_client(events)["ending"]["message"]
-
-
 @pytest.mark.parametrize("method", ["astream", "astream_events"])
 async def test_arguments_that_a_tool_refuses_give_an_error_result(method):
     agent = graph_agent(model_url(Script().call("get_weather", '{"town": 1}'), ANSWERING))

@@ -19,13 +19,13 @@ def examples(*, with_framework):
     return [path for path in paths if bool(_NEEDS_A_FRAMEWORK.search(path.read_text())) == with_framework]
 
 
-def output_of(path, folder):
+def check_example(path, folder):
     env = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
     done = subprocess.run(
         [sys.executable, path], cwd=folder, env=env, capture_output=True, encoding="utf-8", timeout=240
     )
     assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
-    return done.stdout
+    assert "Oslo" in done.stdout if "replayed_model" in path.read_text() else done.stdout.strip()
 
 
 def code_blocks(page, language="python"):

@@ -156,7 +156,7 @@ class _Reply:
             if signature in self._signatures:
                 del part["thoughtSignature"]
             self._signatures.add(signature)
-        self._gemini.feed({"responseId": None, "candidates": [{"content": {"parts": [part]}}]})
+        self._gemini.feed({"candidates": [{"content": {"parts": [part]}}]})
 
     def _read_call(self, part: dict[str, Any]) -> None:
         fields = part["functionCall"]
@@ -179,9 +179,11 @@ class _Reply:
         code = getattr(event.error_code, "value", event.error_code)
         # An error code is often just the finish reason again, such as MAX_TOKENS.
         if (code or event.error_message) and code != about.get("finishReason"):
-            turn.fail(failures.from_provider({"code": code, "message": event.error_message}))
+            # The message may be an exception's text, which is not for clients.
+            failures.logger.warning("The agent reported an error: %.2000r", event.error_message)
+            turn.fail(failures.from_provider({"code": code, "message": "The agent reported an error."}))
         about["finishMessage"] = event.error_message
-        self._gemini.feed({"responseId": None, "candidates": [about], "usageMetadata": usage})
+        self._gemini.feed({"candidates": [about], "usageMetadata": usage})
         if event.interrupted:
             turn.cancel()
         # A model's stream that was cut is summed up too, with `partial=False` and no finish reason.

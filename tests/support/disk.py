@@ -1,0 +1,22 @@
+from agent_events import StorageError
+from agent_events.recording import Past
+
+
+class FillingDisk:
+    """A store that takes a run's start and nothing after it."""
+
+    past, commits = Past(), 0
+
+    async def begin(self, *_, **__):
+        return self
+
+    def record(self, event):
+        pass
+
+    async def commit(self):
+        self.commits += 1
+        if self.commits > 1:
+            raise StorageError("The disk is full.")
+
+    async def release(self):
+        pass
