@@ -93,9 +93,8 @@ async def session_length(target: str, _sizes: list[int]) -> None:
         for length in (100, 1000):
             await converse(bus, str(length), 1, length)
             times.append(await median_ms(partial(converse, bus, str(length), 1, 1)))
-    print(
-        f"  a run after 100 turns: {times[0]:.1f} ms; after 1,000: {times[1]:.1f} ms ({times[1] / times[0]:.2f}x)"
-    )
+    short, long = times
+    print(f"  a run after 100 turns: {short:.1f} ms; after 1,000: {long:.1f} ms ({long / short:.2f}x)")
 
 
 def copy_seed(connection: sa.Connection, database: Database, copies: range) -> None:

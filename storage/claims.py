@@ -30,7 +30,7 @@ def no_session(session_id: str) -> NotFoundError:
     return NotFoundError(f"There is no session {session_id!r}.")
 
 
-def lock_sessions(
+def take_sessions(
     connection: sa.Connection, database: Database, wanted: dict[str, tuple[str | None, datetime]]
 ) -> dict[str, Grant]:
     """Locks sessions. One that is new is made with the owner and the time given for its id."""
@@ -65,7 +65,7 @@ def claim_all(
     connection: sa.Connection, database: Database, claims: Sequence[Claim], seconds: float
 ) -> list[Grant | Exception]:
     runs, at = database.tables.runs, log.now()
-    found = lock_sessions(
+    found = take_sessions(
         connection, database, {each.session_id: (each.owner, at) for each in reversed(claims)}
     )
     allowed = [each for each in claims if each.owner in (None, found[each.session_id].owner)]

@@ -173,6 +173,12 @@ class Database:
             return column.in_(values)
         return column == sa.any_(sa.literal(list(map(plain, values)), postgresql.ARRAY(sa.Text)))
 
+    def lock_sessions(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+        """All writers lock sessions before runs, and in one order, so they do not deadlock."""
+        if not self.is_sqlite:
+            ids = self.tables.sessions.c.id
+            connection.execute(sa.select(ids).where(which).order_by(ids).with_for_update())
+
     def clock(self) -> sa.ColumnElement[float]:
         """Unix time for leases. Several machines go by their server's clock."""
         if self.is_sqlite:

@@ -123,8 +123,9 @@ class LiveRun:
 
     async def release(self) -> None:
         self.let_go()
-        with suppress(StorageError):
-            await self._wait(lambda: self not in self._writer.runs)
+        if self in self._writer.runs:
+            with suppress(StorageError):
+                await self._wait(lambda: self not in self._writer.runs)
 
     def let_go(self) -> None:
         self.is_released, self._is_recording = True, False

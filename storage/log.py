@@ -86,10 +86,8 @@ def read(connection: sa.Connection, tables: Tables, session_id: str, after: int,
 
 
 def append(connection: sa.Connection, tables: Tables, additions: Sequence[Addition]) -> None:
-    """Writes the entries of many runs with one statement a table. The runs' rows must exist."""
-    # One order of locks for all writers.
-    additions = sorted((each for each in additions if each.entries), key=lambda each: each.session_id)
-    if not additions:
+    """Writes the entries of many runs with one statement a table. Their sessions must be locked."""
+    if not (additions := [each for each in additions if each.entries]):
         return
     rows: dict[sa.Table, list[Row]] = {tables.messages: [], tables.tool_calls: [], tables.events: []}
     for addition in additions:

@@ -57,9 +57,9 @@ def check_filters(filters: Scope, kind: Any) -> None:
         )
 
 
-def owned(table: sa.Table, owner: str | None) -> list[Condition]:
+def owned(table: sa.Table, owner: str | None, *, by_index: bool = True) -> list[Condition]:
     check_name("owner", owner)
-    return _equal((table.c.owner, owner))
+    return _equal((table.c.owner if by_index else table.c.owner + "", owner))
 
 
 def _equal(*pairs: tuple[sa.ColumnElement[Any], object]) -> list[Condition]:
@@ -68,8 +68,12 @@ def _equal(*pairs: tuple[sa.ColumnElement[Any], object]) -> list[Condition]:
 
 def scoped(table: sa.Table, time: sa.ColumnElement[datetime], scope: Scope) -> list[Condition]:
     since, until = scope.get("since"), scope.get("until")
+    # SQLite would walk all of an owner's rows, for their order, rather than look an id up.
+    has_id = any(
+        scope.get(name) is not None for name in ("session_id", "task_id", "response_id", "message_id")
+    )
     return [
-        *owned(table, scope.get("owner")),
+        *owned(table, scope.get("owner"), by_index=not has_id),
         *([time >= since] if since else []),
         *([time < until] if until else []),
     ]

@@ -59,7 +59,8 @@ def close_runs(
     """Ends those live runs as failed and takes their leases away. Returns their sessions' ids."""
     tables = database.tables
     runs, sessions, journal = tables.runs, tables.sessions, tables.journal
-    live = sa.select(runs).where(runs.c.outcome.is_(None), which).order_by(runs.c.session_id)
+    live = sa.select(runs).where(runs.c.outcome.is_(None), which)
+    database.lock_sessions(connection, sessions.c.id.in_(live.with_only_columns(runs.c.session_id)))
     closing = connection.execute(live.with_for_update()).all()
     for run in closing:
         this_run = (runs.c.session_id == run.session_id, runs.c.id == run.id)

@@ -12,7 +12,7 @@ from agent_events.errors import ConflictError
 from agent_events.events import Event, LlmResponse, RunEnd, RunStart
 from agent_events.jsontext import parse
 from agent_events.storage import log
-from agent_events.storage.claims import lock_sessions, new_run
+from agent_events.storage.claims import new_run, take_sessions
 from agent_events.storage.database import Database
 from agent_events.storage.log import Addition, Entry
 from agent_events.storage.outline import Mark
@@ -161,7 +161,7 @@ def import_runs(
     wanted: dict[str, tuple[str | None, datetime]] = {
         run.session_id: (run.owner, run.entries[0].at) for run in reversed(runs)
     }
-    found = lock_sessions(connection, database, wanted)
+    found = take_sessions(connection, database, wanted)
     known = connection.execute(
         sa.select(table.c.session_id, table.c.id, table.c.outcome).where(
             database.among(table.c.session_id, wanted)

@@ -218,9 +218,12 @@ class Writer:
     def _renew(self, connection: sa.Connection, leases: list[str]) -> dict[str, int]:
         """Locks and extends the leases that are still ours. Returns the last seq stored under each."""
         database, runs = self._database, self._database.tables.runs
+        ours = runs.alias().c.lease
+        # In one order, since the writer and the keeper of leases may both be here.
+        locked = sa.select(ours).where(database.among(ours, leases)).order_by(ours).with_for_update()
         renewed = connection.execute(
             runs.update()
-            .where(database.among(runs.c.lease, leases))
+            .where(runs.c.lease.in_(locked))
             .values(lease_expires=database.clock() + self.settings.lease)
             .returning(runs.c.lease, runs.c.last_seq)
         )
@@ -230,6 +233,8 @@ class Writer:
         self, connection: sa.Connection, batches: dict[LiveRun, Batch], leaving: list[LiveRun]
     ) -> dict[str, int]:
         database, tables, journal = self._database, self._database.tables, self._database.tables.journal
+        if changing := [run.claim.session_id for run in batches if batches[run].entries or run.is_released]:
+            database.lock_sessions(connection, database.among(tables.sessions.c.id, changing))
         held = self._renew(connection, [run.claim.lease for run in batches])
         additions, deltas, finished = [], [], []
         for run, batch in batches.items():

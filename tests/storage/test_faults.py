@@ -284,11 +284,8 @@ async def test_notifications_wake_followers_also_after_a_lost_connection(postgre
     monkeypatch.setattr(watcher, "_POLL_WHILE_LISTENING", 3600)
     listeners = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()"
     async with Store(postgres_url, poll_interval=3600) as store, Store(postgres_url, read_only=True) as other:
-        async with (
-            EventBus(store).run("s") as run,
-            aclosing(other.follow("s")) as events,
-            asyncio.timeout(30),
-        ):
+        bus = EventBus(store)
+        async with bus.run("s") as run, aclosing(other.follow("s")) as events, asyncio.timeout(30):
             await anext(events)
             gone = 0
             for word in ("before", "after"):
@@ -298,3 +295,16 @@ async def test_notifications_wake_followers_also_after_a_lost_connection(postgre
                 await run.publish(delta("m", word))
                 assert (await waiting)[1].text == word
                 ((gone, _),) = await sql(postgres_url, f"SELECT pid, pg_terminate_backend(pid) {listeners}")
+
+
+async def test_workers_that_contend_for_sessions_do_not_deadlock(postgres_url):
+    async def contend(store, session_id):
+        for _ in range(8):
+            with suppress(ConflictError):
+                await say(EventBus(store), session_id, final(), final())
+
+    async with Store(postgres_url) as one, Store(postgres_url) as two:
+        await asyncio.gather(*(contend(store, name) for store in (one, two) for name in "abcdef"))
+        assert len(await one.turns(limit=999)) == 2 * len(await one.runs(limit=999, outcome="completed"))
+    deadlocks = "SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()"
+    assert await sql(postgres_url, deadlocks) == [(0,)]

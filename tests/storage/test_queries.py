@@ -121,10 +121,19 @@ async def test_statistics(store, bus):
     assert known.model_dump() == {
         "key": "m",
         "turns": 25,
-        "ttft_p50": 10, "ttft_p95": 19, "ttft_p99": 20,
-        "duration_p50": 24, "duration_p95": 100, "duration_p99": 100,
-        "input_tokens": 200, "output_tokens": 20, "errors": 1, "error_rate": 0.04,
-        "calls": 4, "invalid_calls": 1, "invalid_call_rate": 0.25,
+        "ttft_p50": 10,
+        "ttft_p95": 19,
+        "ttft_p99": 20,
+        "duration_p50": 24,
+        "duration_p95": 100,
+        "duration_p99": 100,
+        "input_tokens": 200,
+        "output_tokens": 20,
+        "errors": 1,
+        "error_rate": 0.04,
+        "calls": 4,
+        "invalid_calls": 1,
+        "invalid_call_rate": 0.25,
     }
     assert (unknown.key, unknown.ttft_p50, unknown.invalid_call_rate) == (None, None, None)
     days = Counter(turn.created_at.date().isoformat() for turn in await store.turns())
