@@ -5,10 +5,11 @@ It runs on a SQLite file and, where PostgreSQL is installed, on a throwaway clus
 
 import argparse
 import asyncio
+import resource
 import statistics
+import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -150,11 +151,10 @@ async def query_costs(store: Store) -> dict[str, float]:
         "find by message_id": partial(store.turn, message_id=turn.message_id, owner="owner"),
     }
     costs = {f"{name}, ms": await median_ms(query) for name, query in queries.items()}
-    tracemalloc.start()
     async for _ in store.export():
         pass
-    costs["export, peak MB"] = tracemalloc.get_traced_memory()[1] / 1e6
-    tracemalloc.stop()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    costs["peak memory after export, MB"] = peak / 1e6
     return costs
 
 
