@@ -226,7 +226,10 @@ async def test_what_a_regenerate_cut_off_is_marked(store, client):
     session = await client.get("/console/session?id=s")
     assert re.findall(r'<article class="(.*?)"', session.text) == ["entry", "entry cut", "entry"]
     assert "goes on from 1 message." in session.text
-    assert "cut off JSON First" in words(await client.get("/console/run?session=s&run=r"))
+    assert "superseded JSON First" in words(await client.get("/console/run?session=s&run=r"))
+    await record(store, "s", ["More"] * 99)
+    earlier = link(await client.get("/console/session?id=s"), "Earlier runs")
+    assert "superseded JSON First" in words(await client.get(earlier))
 
 
 async def test_a_timeline_puts_each_mark_at_its_time(store, client):
@@ -261,7 +264,7 @@ async def test_charts_compare_models(store, client):
 
 async def test_a_turn_is_found_deep_in_a_run_and_a_reused_id_gives_a_list(store, client):
     turns = [turn(f"Answer {number}.", response_id=f"id-{number % 249}") for number in range(250)]
-    await record(store, "s", "Hi", *turns)
+    await record(store, "s", turns)
     response = await client.get("/console/find?id=+id-120+")
     assert re.search(r'id="found".*?(Answer \d+)', response.text, re.DOTALL)[1] == "Answer 120"
     assert re.findall(r"Answer (\d+)", (await client.get("/console/find?id=id-0")).text) == ["249", "0"]
@@ -270,7 +273,7 @@ async def test_a_turn_is_found_deep_in_a_run_and_a_reused_id_gives_a_list(store,
 @pytest.mark.parametrize(("runs", "turns"), [(45, 1), (1, 250), (3, 120)])
 async def test_a_long_session_comes_in_pages_that_miss_nothing(store, client, runs, turns):
     for run in range(runs):
-        await record(store, "s", "Hi", *(turn(f"Answer {run * turns + number}.") for number in range(turns)))
+        await record(store, "s", [turn(f"Answer {run * turns + number}.") for number in range(turns)])
     seen, pages, addresses = set(), 0, ["/console/session?id=s"]
     while addresses:
         response = await client.get(addresses.pop())
@@ -343,7 +346,14 @@ async def test_chromium_shows_markup_as_text_on_every_page(store):
 
 
 async def test_chromium_follows_runs_from_a_read_only_store_under_a_prefix(store, tmp_path):
-    *deltas, final = Script().reasoning("Hm").text("One ", MARKUP).call("f", '{"a":').arguments("1}").events()
+    *deltas, final = (
+        Script()
+        .reasoning("Hm")
+        .text("One ", MARKUP)
+        .call("f", '{"a":')
+        .arguments("1}")
+        .events(author="planner")
+    )
     async with (
         Store(tmp_path / "sessions.db", read_only=True, poll_interval=0.02) as reader,
         serving(Starlette(routes=[Mount("/ops/a b", routes=console_routes(reader))])) as url,
@@ -359,12 +369,14 @@ async def test_chromium_follows_runs_from_a_read_only_store_under_a_prefix(store
             await page.click(".subject a")
             await page.wait_for(".text:has-text('One')")
             await page.click("[data-kind=reasoning] summary")
+            await page.evaluate("getSelection().selectAllChildren(document.querySelector('.author'))")
             for delta in deltas[2:4]:
                 await run.publish(delta)
             await page.wait_for("[data-kind=call]")
             so_far = ["Go", "streaming", "One " + MARKUP, '{"a":']
             assert await page.texts(".entry :is(.badge, .text, .code)") == so_far
             assert await page.texts("[data-kind=reasoning]:not([open]) .prose") == ["Hm"]
+            assert await page.evaluate("String(getSelection())") == "planner"
             await page.reload()
             assert await page.texts(".entry :is(.badge, .text, .code)") == so_far
             for event in (*deltas[4:], final):
@@ -374,3 +386,16 @@ async def test_chromium_follows_runs_from_a_read_only_store_under_a_prefix(store
         await page.wait_for(".heading [data-status=completed]")
         assert await page.texts(".text, .code") == ["Go", "One " + MARKUP, '{"a":1}', "Two", "Done"]
         assert await page.errors() == []
+
+
+async def test_chromium_says_when_a_transcript_is_out_of_date_or_gone(store):
+    await record(store, "s", "Hi")
+    async with browser() as page:
+        async with serving(app_of(store)) as url:
+            await page.open(url + "/console/session?id=s")
+            await store.delete("s")
+            await page.wait_for("h1:has-text('Not found')")
+            await record(store, "s", "Hi")
+            await page.reload()
+            assert await page.texts(".offline:not([hidden])") == []
+        await page.wait_for(".offline")

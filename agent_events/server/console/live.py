@@ -31,7 +31,7 @@ async def follow_run(
     try:
         yield ASK_AGAIN
         while not reading.done():
-            entries = [(position, render(position)) for position in sorted(changed)]
+            entries = list(map(render, sorted(changed)))
             changed.clear()
             if entries:
                 yield f"event: entries\ndata: {json.dumps(entries)}\n\n".encode()

@@ -100,8 +100,7 @@ async def _find(store: Store, visit: Visit) -> Response:
 
 async def _charts(store: Store, visit: Visit) -> Response:
     filters = read_filters(visit.query, visit.owner, TURN_STATUSES)
-    models, days = await store.stats("model", **filters), await store.stats("day", **filters)
-    return visit.page("charts.html", models=models, days=days)
+    return visit.page("charts.html", models=await store.stats("model", **filters))
 
 
 async def _session(store: Store, visit: Visit) -> Response:

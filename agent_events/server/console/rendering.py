@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from agent_events.server.access import owner_of
 from agent_events.server.console import content, figures, search
 from agent_events.server.console.transcript import ENTRIES_A_PAGE
 
@@ -46,7 +47,7 @@ class Visit:
 
     def __init__(self, request: Request) -> None:
         self.query = request.query_params
-        self.owner: str | None = request.scope.get("agent_events.owner")
+        self.owner = owner_of(request)
         """Whose sessions may be seen. None is everyone's."""
         self._root = quote(request.scope.get("root_path", "").rstrip("/"))
 

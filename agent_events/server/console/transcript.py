@@ -14,7 +14,7 @@ class RunView:
 
     def __init__(self, run: StoredRun) -> None:
         self.run = run
-        self.start: RunStart | None = None
+        self.kept_messages: int | None = None
         self.end: RunEnd | None = None
         self.cut_off: set[str] = set()
         """The ids of the messages that an edit or a regenerate took off the branch."""
@@ -33,7 +33,7 @@ class RunView:
     def add(self, event: Event) -> int | None:
         """Returns the position of the entry that changed, if one did."""
         if isinstance(event, RunStart):
-            self.start = event
+            self.kept_messages = event.kept_messages
         elif isinstance(event, RunEnd):
             self.end = event
         elif isinstance(event, LlmResponse) and event.message_id in self._open_turns:
@@ -98,12 +98,14 @@ async def mark_cut_off(store: Store, view: RunView, owner: str | None) -> None:
 async def read_page(store: Store, session_id: str, before: str | None, owner: str | None) -> Page[RunView]:
     """The last runs that fill a page, oldest first. `next` is the `before` of earlier ones."""
     views: list[RunView] = []
+    may_be_cut = before is not None  # by a later run, which is not on this page
     while len(views) < RUNS_A_PAGE and sum(view.size for view in views) < ENTRIES_A_PAGE:
         runs = await store.runs(session_id=session_id, owner=owner, limit=1, after=before)
         for run in runs:
-            views.append(await read_run(store, run, owner))
-            if before is not None:  # only a later run can cut anything off
-                await mark_cut_off(store, views[-1], owner)
+            views.append(view := await read_run(store, run, owner))
+            if may_be_cut:
+                await mark_cut_off(store, view, owner)
+            may_be_cut |= view.kept_messages is not None
         if (before := runs.next) is None:
             break
     return Page(views[::-1], before)

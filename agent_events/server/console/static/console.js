@@ -2,36 +2,55 @@
 const chosen = new Map(); // whether the reader opened or closed a box, by its key
 let source;
 
-function change(apply) {
+function parse(html) {
+  const { body } = new DOMParser().parseFromString(html, "text/html");
+  for (const box of body.querySelectorAll("[data-key]")) box.open = chosen.get(box.dataset.key) ?? box.open;
+  return body;
+}
+
+// What has not changed stays in place, so that a selection, a click or a scroll outlives an update.
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old instanceof Text && fresh.data?.startsWith(old.data)) return old.appendData(fresh.data.slice(old.length));
+  if (!old.cloneNode().isEqualNode(fresh.cloneNode())) return old.replaceWith(fresh);
+  const unmatched = [...old.childNodes];
+  for (const child of [...fresh.childNodes]) {
+    if (unmatched.length) patch(unmatched.shift(), child);
+    else old.append(child);
+  }
+  for (const child of unmatched) child.remove();
+}
+
+function stayingAtEnd(change) {
   const page = document.documentElement;
   const wasAtEnd = page.scrollHeight - page.scrollTop - page.clientHeight < 80;
-  apply();
-  for (const box of document.querySelectorAll("[data-key]")) box.open = chosen.get(box.dataset.key) ?? box.open;
+  change();
   if (wasAtEnd) page.scrollTop = page.scrollHeight;
 }
 
 function showEntries({ data }) {
   const entries = document.querySelector(".run:last-of-type .entries");
-  change(() => {
-    for (const [position, html] of JSON.parse(data)) {
-      const old = entries.querySelector(`[data-position="${position}"]`);
-      if (old) old.outerHTML = html;
-      else entries.insertAdjacentHTML("beforeend", html);
+  stayingAtEnd(() => {
+    for (const html of JSON.parse(data)) {
+      const fresh = parse(html).firstElementChild;
+      const old = entries.querySelector(`[data-position="${fresh.dataset.position}"]`);
+      if (old) patch(old, fresh);
+      else entries.append(fresh);
     }
   });
 }
 
 function showOffline(isOffline) {
-  document.querySelector(".offline").hidden = !isOffline;
+  document.querySelector(".offline")?.toggleAttribute("hidden", !isOffline);
 }
 
 async function refresh() {
   source.close();
   try {
     const response = await fetch(location.href);
-    if (response.status >= 500) throw new Error(response.statusText);
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-    change(() => document.querySelector("main").replaceChildren(...fresh.children));
+    if (!response.ok && response.status !== 404) throw new Error(response.statusText);
+    const fresh = parse(await response.text()).querySelector("main");
+    stayingAtEnd(() => patch(document.querySelector("main"), fresh));
     follow();
   } catch {
     showOffline(true);
