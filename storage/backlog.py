@@ -46,6 +46,7 @@ class Backlog:
         self._merging: dict[str, DeltaMerger] = {}
         self._unsealed: list[tuple[int, int, str, DeltaMerger]] = []
         self._tick = 1
+        self._stands_for_deltas = False
         self._failure: Failure | None = None
 
     def __bool__(self) -> bool:
@@ -69,13 +70,19 @@ class Backlog:
         return turn
 
     def add(self, event: Event) -> Entry:
+        was_streamed = isinstance(event, LlmResponse) and event.message_id in self._turns
         marks = self._close_turn(event.message_id) if isinstance(event, LlmResponse) else []
+        self._stands_for_deltas = was_streamed and not marks
         entry = Entry.of(self.seq + 1, event, marks)
         self.seq = self.shown_seq = entry.seq
         self._merging.clear()
         self._entries.append(entry)
         self.size += _ROW_BYTES + len(entry.body)
         return entry
+
+    def hold_last(self) -> None:
+        """Deltas now overtake the last event, unless it is a final that stands for deltas already shown."""
+        self.shown_seq = self.seq if self._stands_for_deltas else self.seq - 1
 
     def _close_turn(self, message_id: str) -> list[Mark]:
         if (turn := self._turns.pop(message_id, None)) is None:

@@ -75,7 +75,7 @@ class LiveRun:
     async def commit(self) -> None:
         backlog, seq = self.backlog, self.backlog.seq
         self._writer.write_now(self)
-        backlog.shown_seq = seq - 1
+        backlog.hold_last()
         try:
             await self._wait(lambda: self._stored_seq >= seq and not (self.has_ended and backlog))
         finally:

@@ -129,6 +129,21 @@ async def test_parallel_turns_reload_in_their_live_order(store, bus):
         assert client_view(await collect(store.replay(f"s{seed}"))) == client_view(events_of(live))
 
 
+async def test_a_turn_that_opens_while_another_is_committed_reloads_after_it(store, bus):
+    async def agent(run):
+        await run.publish(delta("first", "A"))
+        committing = asyncio.create_task(run.publish(final("A", message_id="first")))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        await run.publish(delta("second", "B"))
+        await committing
+        await run.publish(final("B", message_id="second"))
+
+    live = events_of(await (await started(bus, agent)))
+    assert [event.partial for event in live[2:-1]] == [True, True, False, False]
+    assert client_view(await collect(store.replay("s"))) == client_view(live)
+
+
 async def test_every_capture_reloads_as_it_was_shown(store, bus):
     for number, sample in enumerate(samples()):
         live = await started(bus, lambda run, each=sample: run.turn([each.data], **each.options), str(number))
