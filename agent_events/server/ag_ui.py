@@ -62,24 +62,29 @@ class AgUi:
         thread_id, owner, version = _thread_id(http), owner_of(http), _version(http)
         cursor = http.headers.get("last-event-id") or http.query_params.get("after")
         if cursor:
-            encoder = AgUiEncoder(protocol_version=version)
-            await _with_client_keys(self._catch_up(encoder, thread_id, cursor, owner))
-            return EventStream(self._resumed(encoder, thread_id, cursor, owner, version))
+            # A wrong cursor gets its status now, before the stream's headers are out.
+            await _with_client_keys(self._caught_up(thread_id, cursor, owner, version))
+            return EventStream(self._resumed(thread_id, cursor, owner, version))
         past = [event async for event in self._store.replay(thread_id, owner=owner, branch=True)]
         return EventStream(self._restored(RestoringEncoder(past, version), thread_id, owner))
 
-    async def _catch_up(self, encoder: AgUiEncoder, thread_id: str, cursor: str, owner: str | None) -> None:
-        """Brings an encoder to the state it had when it sent the cursor."""
+    async def _caught_up(self, thread_id: str, cursor: str, owner: str | None, version: str) -> AgUiEncoder:
+        """An encoder in the state of the one that sent the cursor."""
+        encoder = AgUiEncoder(protocol_version=version)
         async for event in self._store.replay(thread_id, until=cursor, owner=owner):
             encoder.feed(event)
+        return encoder
 
     async def _resumed(
-        self, encoder: AgUiEncoder, thread_id: str, cursor: str, owner: str | None, version: str
+        self, thread_id: str, cursor: str, owner: str | None, version: str
     ) -> AsyncIterator[bytes]:
+        encoder = None
         async with aclosing(self._store.follow(thread_id, cursor=cursor, owner=owner)) as events:
             async for position, event in events:
                 if isinstance(event, RunStart):  # a later run, whose input this client has not seen
                     encoder = AgUiEncoder(protocol_version=version, inputs=True)
+                # A live cursor is ahead of the journal, which has passed it only once something follows.
+                encoder = encoder or await self._caught_up(thread_id, cursor, owner, version)
                 yield _marked(encoder.feed(event), position)
 
     async def _restored(
