@@ -26,7 +26,7 @@ class Tool(Model):
         """A tool from its declaration in any provider's shape."""
         if isinstance(tool, Tool):
             return tool
-        fields = tool.get("function") or tool
+        fields = tool.get("function") or tool.get("custom") or tool
         schemas = (fields.get(key) for key in ("parameters", "input_schema", "parametersJsonSchema"))
         return cls(
             name=fields.get("name") or fields["type"],
@@ -34,6 +34,8 @@ class Tool(Model):
             parameters=next(filter(None, schemas), None),
             strict=fields.get("strict"),
             eager=bool(fields.get("eager_input_streaming") or tool.get("eager_input_streaming")),
+            # Anthropic calls a function `custom`, but always gives it a schema.
+            tool_type="custom" if tool.get("type") == "custom" and "input_schema" not in tool else "function",
         )
 
 

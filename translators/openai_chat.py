@@ -42,6 +42,7 @@ class _CompletionWriter(Writer):
         }
         self._texts: dict[str, list[str]] = {field: [] for field in _TEXT_FIELDS.values()}
         self._first_pieces: dict[Passage, int] = {}
+        self._first_thoughts: dict[Passage, int] = {}
         self._details: list[Fields] = []
         self._calls: list[Fields] = []
         self._token_ids: list[int] | None = [] if token_ids else None
@@ -63,6 +64,8 @@ class _CompletionWriter(Writer):
     def write_passage(self, passage: Passage) -> None:
         if passage.kind == "text":
             self._first_pieces.setdefault(passage, len(self._texts["content"]))
+        elif passage.kind == "reasoning":
+            self._first_thoughts.setdefault(passage, len(self._texts["reasoning_content"]))
         if passage.unsent:
             field = _TEXT_FIELDS[passage.kind]
             self._stream(passage, {field: ""}, self._texts[field])
@@ -70,6 +73,9 @@ class _CompletionWriter(Writer):
             passage.signature = None
             kind, field = ("encrypted", "data") if signature.encrypted else ("text", "signature")
             detail = {"type": f"reasoning.{kind}", **self._own(passage.native), "index": len(self._details)}
+            # A client joins all reasoning, and this lets the next request give each signature its own text.
+            pieces = self._texts["reasoning_content"][self._first_thoughts[passage] :]
+            detail["text_length"] = sum(map(len, pieces))
             self._details.append(detail | {field: for_client(self.protocol, signature, passage.native)})
             self._send({"reasoning_details": self._details[-1:]})
 

@@ -138,12 +138,7 @@ def test_a_signed_turn_returns_through_each_client(issuer, client):
         assert body == written([user("Hi"), signed], issuer)[0]
 
 
-NO_LENGTHS = pytest.mark.xfail(strict=True, reason="the Chat output does not send text_length")
-
-
-@pytest.mark.parametrize(
-    "client", ["ag-ui", "anthropic", "openai-responses", pytest.param("openai-chat", marks=NO_LENGTHS)]
-)
+@pytest.mark.parametrize("client", ["ag-ui", "anthropic", "openai-responses", "openai-chat"])
 def test_each_of_several_signatures_keeps_its_own_text(client):
     first, second = (
         Reasoning(text=text, signature=Signature(issuer="anthropic", value=text)) for text in ("a", "bb")
