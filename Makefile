@@ -5,7 +5,10 @@ RUN := $(UV) run --locked
 # The frameworks pin older releases of some of our dependencies, so they have an environment of their own.
 RUN_FRAMEWORKS := UV_PROJECT_ENVIRONMENT=.venv-frameworks $(RUN) --no-default-groups --group frameworks
 NODE_MODULES := tests/js/node_modules/.package-lock.json
+WEB_BUNDLE := examples/web/public/bundle.js
+LOCAL_MODEL ?= .cache/local-model
 PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/local_model
+NEWEST_PYTHON ?= 3.13
 FUZZ_SECONDS ?= 20
 
 .PHONY: demo test lint format test-frameworks test-local-model test-newest test-lowest bench fuzz web
@@ -13,7 +16,7 @@ FUZZ_SECONDS ?= 20
 demo: $(NODE_MODULES) | $(UV)
 	@$(RUN) --quiet python examples/demo.py
 
-test: $(NODE_MODULES) | $(UV)
+test: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
 	$(RUN) $(PYTEST)
 
 lint: | $(UV)
@@ -29,6 +32,26 @@ format: | $(UV)
 test-frameworks: $(NODE_MODULES) | $(UV)
 	$(RUN_FRAMEWORKS) pytest -q tests/frameworks
 
+# It needs micromamba, and downloads llama.cpp and a 135M model once.
+test-local-model: $(NODE_MODULES) | $(UV)
+	$(RUN) --group local-model tests/local_model/setup.sh $(LOCAL_MODEL)
+	LOCAL_MODEL=$(LOCAL_MODEL) $(RUN) pytest -q tests/local_model
+
+test-newest: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
+	UV_PROJECT_ENVIRONMENT=.venv-newest $(RUN) --python $(NEWEST_PYTHON) $(PYTEST)
+
+# The lowest release of each dependency that pyproject.toml allows.
+test-lowest: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 .venv-lowest
+	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct -e '.[server,postgres,otel]' --group dev
+	.venv-lowest/bin/python -m $(PYTEST)
+
+web: $(WEB_BUNDLE) | $(UV)
+	$(RUN) uvicorn --factory examples.web.app:create_app
+
+bench: $(NODE_MODULES) | $(UV)
+	$(RUN_FRAMEWORKS) python -m benchmarks $(BENCH)
+
 fuzz: | $(UV)
 	$(RUN) --group fuzz python fuzz/run.py --seconds $(FUZZ_SECONDS)
 
@@ -38,3 +61,6 @@ fuzz: | $(UV)
 
 $(NODE_MODULES): tests/js/package-lock.json
 	cd tests/js && npm ci --silent --ignore-scripts
+
+$(WEB_BUNDLE): examples/web/chat.js examples/web/package-lock.json
+	cd examples/web && npm ci --silent --ignore-scripts && npm run --silent build

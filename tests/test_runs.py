@@ -6,7 +6,7 @@ import pytest
 
 from agent_events import ConflictError, EventBus, StorageError, SubscriberOverflow, encode
 from agent_events.events import Custom, Interrupt, LlmResponse, StatePatch, StateSnapshot, ToolResult
-from agent_events.recording import Past
+from tests.support.disk import FillingDisk
 from tests.support.node import OLD_AG_UI_CLIENT, ag_ui_client
 from tests.support.turns import assert_rules, call, chunk
 
@@ -192,31 +192,10 @@ async def test_a_subscriber_past_its_bound_is_told_after_what_it_was_owed():
     assert run.end.outcome == "completed"
 
 
-class FillingDisk:
-    """A store that takes the run's start and nothing after it."""
-
-    past = Past()
-    commits = 0
-
-    async def begin(self, *_, **__):
-        return self
-
-    def record(self, event):
-        pass
-
-    async def commit(self):
-        self.commits += 1
-        if self.commits > 1:
-            raise StorageError("disk full")
-
-    async def release(self):
-        pass
-
-
 async def test_a_failure_to_store_is_never_silent():
     run = EventBus(FillingDisk()).run()
     subscription = run.subscribe()
-    with pytest.raises(StorageError, match="disk full"):
+    with pytest.raises(StorageError, match="disk is full"):
         async with run:
             await run.turn(ANSWERS)
     *_, final, end = [event async for event in subscription]

@@ -4,10 +4,16 @@ from contextlib import asynccontextmanager
 
 import httpx
 from a2a.client import ClientConfig, ClientFactory, minimal_agent_card
-from a2a.types import SendMessageRequest
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_jsonrpc_routes
+from a2a.server.tasks import InMemoryTaskStore
+from a2a.types import AgentCapabilities, AgentCard, SendMessageRequest
 from google.protobuf.json_format import MessageToDict, ParseDict
+from starlette.applications import Starlette
 
 from agent_events.ids import new_id
+from agent_events.translators.a2a import RunExecutor
+from tests.support.serving import serving
 
 
 @asynccontextmanager
@@ -22,6 +28,19 @@ async def a2a_client(url, *, binding="JSONRPC", discover=True, headers=None, **c
             card = minimal_agent_card(url, [binding])
             card.capabilities.streaming = True
             yield factory.create(card)
+
+
+@asynccontextmanager
+async def executor_client(agent, bus=None):
+    """A client of the SDK's own request handler, with our executor in it."""
+    card = AgentCard(capabilities=AgentCapabilities(streaming=True))
+    handler = DefaultRequestHandler(RunExecutor(agent, bus), InMemoryTaskStore(), card)
+    async with (
+        serving(Starlette(routes=create_jsonrpc_routes(handler, "/"))) as url,
+        a2a_client(url, discover=False) as client,
+    ):
+        yield client
+    await handler.aclose()
 
 
 def message(*parts, **fields):

@@ -1,38 +1,28 @@
 """A2A output, through the SDK's request handler and its client over loopback."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
-from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_jsonrpc_routes
-from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import AgentCapabilities, AgentCard, CancelTaskRequest, GetTaskRequest, StreamResponse
+from a2a.types import CancelTaskRequest, GetTaskRequest, StreamResponse
 from google.protobuf.json_format import MessageToDict, Parse
-from starlette.applications import Starlette
 
 from agent_events import encode, wrap
 from agent_events.events import Custom, Interrupt, StateSnapshot
-from agent_events.translators.a2a import A2aTranslator, RunExecutor
-from tests.support.a2a import a2a_client, calls_of, last_status, message, result_part, text_of, updates_of
+from agent_events.translators.a2a import A2aTranslator
+from tests.support.a2a import (
+    calls_of,
+    executor_client,
+    last_status,
+    message,
+    result_part,
+    text_of,
+    updates_of,
+)
 from tests.support.clock import Clock
 from tests.support.corpus import each_sample
-from tests.support.serving import serving
 from tests.support.turns import call, chunk
 
 ASKS = [chunk(content="Checking."), call('{"n":9007199254740993}', "stock", "a"), chunk("tool_calls")]
-
-
-@asynccontextmanager
-async def served(agent, bus=None):
-    card = AgentCard(capabilities=AgentCapabilities(streaming=True))
-    handler = DefaultRequestHandler(RunExecutor(agent, bus), InMemoryTaskStore(), card)
-    async with (
-        serving(Starlette(routes=create_jsonrpc_routes(handler, "/"))) as url,
-        a2a_client(url, discover=False) as client,
-    ):
-        yield client
-    await handler.aclose()
 
 
 def parsed(frames):
@@ -103,7 +93,7 @@ async def test_a_client_tool_takes_two_runs_of_one_task():
         roles = [entry.role for entry in run.history]
         await run.turn(ASKS if len(roles) == 1 else [chunk("stop", content=" ".join(roles))])
 
-    async with served(agent) as client:
+    async with executor_client(agent) as client:
         asked = await updates_of(client.send_message(message("How many?")))
         status, task = last_status(asked), asked[0]["task"]
         assert status["state"] == "TASK_STATE_INPUT_REQUIRED"
@@ -121,7 +111,7 @@ async def test_an_interrupt_is_answered_by_its_id():
         else:
             await run.publish(Interrupt(interrupt_id="i", reason="approval", message="Send it?"))
 
-    async with served(agent) as client:
+    async with executor_client(agent) as client:
         asked = await updates_of(client.send_message(message("Go.")))
         question, details = last_status(asked)["message"]["parts"]
         answer = {"data": {"interrupt_id": details["data"]["interrupt_id"], "payload": "yes"}}
@@ -136,7 +126,7 @@ async def test_a_cancelled_task_keeps_the_text_that_waited_for_its_batch():
         yield chunk(content="two")
         await asyncio.Event().wait()
 
-    async with served(lambda run: run.turn(stalls())) as client:
+    async with executor_client(lambda run: run.turn(stalls())) as client:
         async for response in client.send_message(message("Count.")):
             if response.artifact_update.append:  # a silence does not hold text back
                 task = await client.cancel_task(CancelTaskRequest(id=response.artifact_update.task_id))
@@ -150,7 +140,7 @@ async def test_an_agents_exception_fails_the_task_without_its_text():
         await run.turn(ASKS)
         raise KeyError("password")
 
-    async with served(agent) as client:
+    async with executor_client(agent) as client:
         updates = await updates_of(client.send_message(message("Go.")))
     assert last_status(updates)["state"] == "TASK_STATE_FAILED"
     assert "password" not in str(updates)
