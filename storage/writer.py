@@ -24,11 +24,19 @@ from agent_events.storage.watcher import Watcher
 Queue = dict[LiveRun, None]
 
 _RUNS_A_COMMIT = 500
+_RUNS_A_FLUSH = 100
 _ENTRIES_A_READ = 1000
 
 
 class _Outdated(Exception):
     """A run gave up waiting while its batch was written, so that batch must not be committed."""
+
+
+def _take(queue: Queue, most: int) -> list[LiveRun]:
+    runs = list(islice(queue, most))
+    for run in runs:
+        del queue[run]
+    return runs
 
 
 class Writer:
@@ -89,12 +97,18 @@ class Writer:
         run.is_scheduled = True
         self._soon[run] = None
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(self.settings.flush_interval, self._flush)
+            self._flush_later()
+
+    def _flush_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self.settings.flush_interval, self._flush)
 
     def _flush(self) -> None:
-        self._due |= self._soon
-        self._soon, self._timer = {}, None
-        self._has_work.set()
+        """In a crowd, runs take turns, so that the journal's cost has a bound and no stream waits for it."""
+        self._timer = None
+        for run in _take(self._soon, _RUNS_A_FLUSH):
+            self.write_now(run)
+        if self._soon:
+            self._flush_later()
 
     def write_now(self, run: LiveRun) -> None:
         self._due[run] = None
@@ -142,9 +156,7 @@ class Writer:
                 self._has_work.set()
 
     async def _serve(self, queue: Queue, handle: Callable[[list[LiveRun]], Awaitable[None]]) -> None:
-        runs = list(islice(queue, _RUNS_A_COMMIT))
-        for run in runs:
-            del queue[run]
+        runs = _take(queue, _RUNS_A_COMMIT)
         try:
             await self._isolating_faults(runs, handle)
         except (Unavailable, _Outdated) as error:

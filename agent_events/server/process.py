@@ -1,7 +1,6 @@
 """The server as a process, or several, under uvicorn."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -18,6 +17,7 @@ from pydantic import BaseModel
 
 from agent_events.server.access import is_loopback
 from agent_events.server.app import App
+from agent_events.server.collector import collect_garbage
 from agent_events.server.otlp import export_by_otlp, wanted_signals
 from agent_events.server.replay import Replay
 from agent_events.server.service import ServedAgent
@@ -102,8 +102,11 @@ class _Worker(App):
             async with super().lifespan(app):
                 for number in _STOP_SIGNALS:
                     self._drain_on(number)
-                gc.freeze()  # or each full collection would walk all that was imported, while streams wait
-                yield
+                collector = asyncio.create_task(collect_garbage(lambda: len(self.bus.active_runs)))
+                try:
+                    yield
+                finally:
+                    collector.cancel()
 
     def _drain_on(self, number: int) -> None:
         """uvicorn ends the lifespan after the connections, which is too late to give clients an ending."""

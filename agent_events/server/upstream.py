@@ -1,7 +1,9 @@
 """A model behind an HTTP API, as an agent."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
@@ -14,9 +16,11 @@ from agent_events.jsontext import dump, parse_object
 from agent_events.options import Options, check_options
 from agent_events.request import Request
 from agent_events.run import Run
+from agent_events.server.watchdog import Watchdog
 from agent_events.translators.history import RequestError, write_request
 
 _ERROR_BODY_BYTES = 64 * 1024
+_CONNECT_SECONDS = 10
 _FIRST_BACKOFF_SECONDS = 0.25
 _PASSING_STATUSES = (502, 503, 504)
 _RETRY_HEADERS = ("retry-after", "retry-after-ms")
@@ -133,32 +137,43 @@ class Upstream:
         )
 
     async def _ask(self, method: str, route: str, body: bytes | None = None) -> dict[str, Any]:
-        async with await self._send(method, self._url(route), body) as response:
+        async with self._in_time(), await self._send(method, self._url(route), body) as response:
             answer = parse_object(await response.text(errors="replace"))
         if answer is None:
             raise UpstreamRefusal(502, {"message": "The upstream's answer is not a JSON object."})
         return answer
 
     async def _stream(self, url: URL, body: bytes) -> AsyncIterator[bytes]:
-        response = await self._send("POST", url, body)
+        async with self._in_time():
+            response = await self._send("POST", url, body)
         try:
-            return self._rest(await self._read(response), response)
+            async with self._in_time():
+                return self._rest(await response.content.readany(), response)
         except BaseException:
             response.close()
             raise
 
     async def _rest(self, data: bytes, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        content = response.content
+        watchdog = Watchdog(self._timeout, lambda: content.set_exception(self._silence()))
         try:
             while data:
                 yield self._without_key(data) if self._key and b'"error' in data else data
-                data = await self._read(response)
+                watchdog.since = time.monotonic()
+                data = await content.readany()
+                watchdog.since = None
         finally:
+            watchdog.stop()
             response.release()  # which closes the connection unless the body was read to its end
 
-    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
         try:
-            return await response.content.readany()
+            async with asyncio.timeout(self._timeout) as limit:
+                yield
         except TimeoutError as error:
+            if not limit.expired():
+                raise
             raise self._silence() from error
 
     def _silence(self) -> StreamFault:
@@ -168,7 +183,7 @@ class Upstream:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(sock_connect=min(self._timeout, 10), sock_read=self._timeout),
+                timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         try:
@@ -176,8 +191,6 @@ class Upstream:
             response = await self._session.request(
                 method, url, data=body, headers=self._headers(), allow_redirects=False
             )
-        except aiohttp.SocketTimeoutError as error:
-            raise self._silence() from error
         except aiohttp.ClientResponseError as error:  # its repr shows our headers
             raise aiohttp.ClientConnectionError(
                 f"The upstream's answer is not HTTP: {error.message}"
@@ -186,7 +199,9 @@ class Upstream:
             return response
         async with response:
             if response.status < 400:
-                raise StreamFault("redirected", "The upstream answered with a redirect, which is not followed.")
+                raise StreamFault(
+                    "redirected", "The upstream answered with a redirect, which is not followed."
+                )
             raise await self._refusal(response)
 
     def _headers(self) -> dict[str, str]:
@@ -201,7 +216,7 @@ class Upstream:
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> UpstreamRefusal:
         data = b""
-        while len(data) < _ERROR_BODY_BYTES and (more := await self._read(response)):
+        while len(data) < _ERROR_BODY_BYTES and (more := await response.content.readany()):
             data += more
         text = self._without_key(data).decode(errors="replace").strip()
         # Gemini puts its error in an array.
