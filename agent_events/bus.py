@@ -123,7 +123,9 @@ class EventBus:
             self._release(run)
         for subscriber in self._inline:
             try:
-                subscriber(run, event)
+                if (result := subscriber(run, event)) is not None and inspect.iscoroutine(result):
+                    result.close()
+                    raise TypeError("A subscriber that awaits must be an `async def` itself.")
             except Exception as error:
                 self._report(subscriber, error)
 

@@ -9,6 +9,25 @@ from agent_events.ids import new_id
 from agent_events.model import Json, JsonObject, Model
 from agent_events.parts import File, Native, Part, Reasoning, Text, ToolCall
 
+__all__ = [
+    "Answer",
+    "Custom",
+    "Event",
+    "Failure",
+    "InputMessage",
+    "Interrupt",
+    "LlmResponse",
+    "Message",
+    "RunEnd",
+    "RunStart",
+    "StatePatch",
+    "StateSnapshot",
+    "Step",
+    "Timing",
+    "ToolResult",
+    "Usage",
+]
+
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "paused", "cancelled", "error"]
 Outcome = Literal["completed", "input_required", "cancelled", "failed"]
 # Some servers send -1 for unknown. The upper bound keeps any sum within what JavaScript and SQL can hold.

@@ -12,6 +12,9 @@ from agent_events.jsontext import as_text
 logger = logging.getLogger("agent_events")
 
 _MESSAGE_CHARACTERS = 1000
+# A stand-in such as `none` is too short to tell from words.
+_KEY_CHARACTERS = 8
+_keys: set[str] = set()
 _SECRET = re.compile(
     r"""
       \b[a-z][a-z0-9+.-]{1,15}://[^\s"'<>]+                         # URLs
@@ -22,7 +25,7 @@ _SECRET = re.compile(
     | \bhost=[^\s,)]+
     | \b(?:sk|pk|rk|gsk|xai|hf|pplx)[-_][\w*.-]{6,} | \bAIza[\w-]{10,}
     | \bBearer\s+[\w.~+/=-]{8,}
-    | \b(?:api[-_]?key|secret|password)["']?\s*[:=]\s*\S+
+    | \b(?:api[-_\ ]?key(?:\ provided)?|secret|password)["']?\s*[:=]\s*\S+ | \btoken=\S+
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -34,9 +37,29 @@ _CONNECTION_TROUBLE = re.compile(r"Timeout|Connect|Transport|Protocol|Payload")
 TRUNCATED = Failure(code="truncated", message="The stream ended before the turn did.", retryable=True)
 
 
+def conceal(key: str) -> None:
+    """Keeps a key out of every failure and of our log, since providers quote a wrong key back."""
+    if len(key) >= _KEY_CHARACTERS:
+        _keys.add(key)
+        logger.addFilter(_conceal_in_log)
+
+
+def _without_keys(text: str) -> str:
+    for key in _keys:
+        text = text.replace(key, "[redacted]")
+    return text
+
+
+def _conceal_in_log(record: logging.LogRecord) -> bool:
+    record.msg, record.args = _without_keys(record.getMessage()), None
+    if record.exc_info:
+        record.exc_text = _without_keys(logging.Formatter().formatException(record.exc_info))
+    return True
+
+
 def safe_message(text: str) -> str:
     """The text, shortened, without what looks like a key or an address."""
-    return _SECRET.sub("[redacted]", text[:_MESSAGE_CHARACTERS])
+    return _SECRET.sub("[redacted]", _without_keys(text)[:_MESSAGE_CHARACTERS])
 
 
 def from_provider(
@@ -68,6 +91,8 @@ def from_stream_exception(exception: BaseException) -> Failure:
     """An exception raised while a model's stream was opened or read. Its text goes to the log only."""
     if isinstance(exception, StreamFault):
         message = safe_message(str(exception))
+        for note in getattr(exception, "__notes__", ()):
+            logger.warning("%s %s", message, note)
         return Failure(
             code=exception.code, message=message, retryable=exception.retryable, exception=exception
         )
@@ -95,4 +120,16 @@ def from_agent_exception(exception: BaseException) -> Failure:
 def storage_failure(error: StorageError) -> Failure:
     return Failure(
         code="storage_error", message="The run could not be stored.", retryable=True, exception=error
+    )
+
+
+def is_error_body(frame: Any) -> bool:
+    return isinstance(frame, dict) and bool(
+        frame.get("error")
+        or "error" in (frame.get("type"), frame.get("object"))
+        or (
+            ("detail" in frame or isinstance(frame.get("message"), str))
+            and frame.keys()
+            <= {"detail", "message", "code", "status", "status_code", "request_id", "type", "param"}
+        )
     )

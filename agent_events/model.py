@@ -1,8 +1,8 @@
 """The base of every event and part."""
 
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 from agent_events.jsontext import well_formed, whole_characters
 
@@ -15,10 +15,13 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    @field_validator("*")
-    @classmethod
-    def _whole_characters(cls, value: Any) -> Any:
-        return whole_characters(value) if type(value) is str else value
+    @model_validator(mode="after")
+    def _whole_characters(self) -> Self:
+        values = vars(self)
+        for name, value in values.items():
+            if type(value) is str and not value.isascii():
+                values[name] = whole_characters(value)
+        return self
 
 
 M = TypeVar("M", bound=Model)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from agent_events.errors import ConflictError
 from agent_events.events import Answer, InputMessage, Interrupt, Message, ToolResult
-from agent_events.parts import File, Text
+from agent_events.parts import Text
 from agent_events.recording import Past
+from agent_events.resent import compare, restates
 
 Input = str | Message | Answer | Sequence[str | Message | Answer]
 
@@ -23,66 +24,42 @@ def open_run(past: Past, given: Input, *, whole_history: bool, stored: bool) -> 
     items = [given] if isinstance(given, str) or not isinstance(given, Sequence) else given
     events = [InputMessage(parts=(Text(text=item),)) if isinstance(item, str) else item for item in items]
     messages = [event for event in events if not isinstance(event, Answer)]
+    answers = [event for event in events if isinstance(event, Answer)]
+
+    kept = None
+    # A client that only answers has not shortened its history to nothing.
+    if whole_history and (messages or not answers):
+        standing, new = compare(past.history, messages)
+        kept = standing if standing < len(past.history) else None
+    else:
+        new = _not_yet_stored(past.history, messages)
 
     waiting = {interrupt.interrupt_id: interrupt for interrupt in past.open_interrupts}
-    answers = []
-    for answer in (event for event in events if isinstance(event, Answer)):
+    answered = []
+    for answer in answers:
         if stored and answer.interrupt_id not in waiting:
             raise ConflictError(f"The interrupt {answer.interrupt_id!r} is unknown or was already answered.")
         # With no store, the question is known by its id alone.
         forgotten = Interrupt(interrupt_id=answer.interrupt_id, reason="unknown")
-        answers.append((waiting.pop(answer.interrupt_id, forgotten), answer))
+        answered.append((waiting.pop(answer.interrupt_id, forgotten), answer))
+    # Once the user has moved on, a late approval must not run a tool.
+    if kept is None and any(message.role == "user" for message in new):
+        answered += [(each, Answer(interrupt_id=key, cancelled=True)) for key, each in waiting.items()]
+    return Opening(kept, new, answered)
 
-    if whole_history:
-        kept, matched = _common_start(past.history, messages)
-        return Opening(kept if kept < len(past.history) else None, messages[matched:], answers)
 
-    known = {message.message_id for message in past.history}
-    answered = {message.call_id for message in past.history if isinstance(message, ToolResult)}
-    new = [message for message in messages if message.message_id not in known]
-    for message in new:
+def _not_yet_stored(history: Sequence[Message], messages: list[Message]) -> list[Message]:
+    known = {message.message_id: message for message in history}
+    answered = {message.call_id for message in history if isinstance(message, ToolResult)}
+    new = []
+    for message in messages:
+        if message.message_id in known:
+            if not restates(message, known[message.message_id]):
+                raise ConflictError(f"The session has another message with the id {message.message_id!r}.")
+            continue
         if isinstance(message, ToolResult):
             if message.call_id in answered:
                 raise ConflictError(f"The call {message.call_id!r} was already answered.")
             answered.add(message.call_id)
-    return Opening(None, new, answers)
-
-
-def _common_start(stored: Sequence[Message], sent: Sequence[Message]) -> tuple[int, int]:
-    """How many stored messages stand, and how many of the sent ones restate them.
-
-    The stored copies are the ones to keep, since a client's lack what only the provider needs.
-    """
-    kept = matched = 0
-    for position, message in enumerate(stored):
-        if matched < len(sent) and _restates(sent[matched], message):
-            kept, matched = position + 1, matched + 1
-        elif not _unseen_by_clients(message):
-            break
-    return kept, matched
-
-
-def _unseen_by_clients(message: Message) -> bool:
-    return not isinstance(message, ToolResult | InputMessage) and not (message.text or message.calls)
-
-
-def _restates(sent: Message, stored: Message) -> bool:
-    if isinstance(sent, ToolResult) or isinstance(stored, ToolResult):
-        return (
-            isinstance(sent, ToolResult) and isinstance(stored, ToolResult) and sent.call_id == stored.call_id
-        )
-    if (sent.role, sent.text) != (stored.role, stored.text):
-        return False
-    if sent.role == "assistant":
-        return _client_call_ids(sent) == _client_call_ids(stored) or sent.message_id == stored.message_id
-    return sent.message_id == stored.message_id and _files(sent) == _files(stored)
-
-
-def _client_call_ids(message: Message) -> list[str]:
-    calls = () if isinstance(message, ToolResult) else message.calls
-    return [call.call_id for call in calls if call.executor == "client"]
-
-
-def _files(message: Message) -> list[str | None]:
-    parts = () if isinstance(message, ToolResult) else message.parts
-    return [part.data or part.url or part.file_id for part in parts if isinstance(part, File)]
+        new.append(message)
+    return new

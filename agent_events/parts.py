@@ -7,6 +7,21 @@ from pydantic import Field
 from agent_events.jsontext import parse_object
 from agent_events.model import Json, JsonObject, Model
 
+__all__ = [
+    "Annotation",
+    "Citation",
+    "File",
+    "Native",
+    "Opaque",
+    "Part",
+    "ProviderResult",
+    "Reasoning",
+    "Signature",
+    "Text",
+    "ToolCall",
+    "ToolCallDelta",
+]
+
 CallStatus = Literal["complete", "incomplete", "invalid"]
 Executor = Literal["client", "provider"]
 

@@ -17,7 +17,7 @@ _FRAMES_TO_DETECT = 8
 _EMPTY = failures.TRUNCATED.model_copy(update={"message": "The stream was empty."})
 _WIRE_TEXT = re.compile(r'\ufeff?\s*(?:data:|event:|: |id: |retry: ?\d|HTTP/\d|\[?\s*\{\s*")')
 # The first lines of a file that is read as text, before one shows whether it is a capture.
-_SAYS_NOTHING = re.compile(r"\ufeff?(?:[\s\[{]{0,64}\n)?")
+_SAYS_NOTHING = re.compile(r"\ufeff?(?:[\s\[{]{0,64}\n)?(?:d|da|dat|data|e|ev|eve|even|event)?")
 
 
 class Reader:
@@ -188,7 +188,7 @@ class Reader:
             return
         kind = next((kind for kind in self._candidates() if kind.recognizes(frame)), None)
         doubted, self._unplaced = self._unplaced, []
-        if self._capture.status or (kind is None and _is_error_body(frame)):
+        if self._capture.status or (kind is None and failures.is_error_body(frame)):
             self._failure = failures.from_provider(frame, status=self._capture.status)
             self._stopped = True
         elif kind is not None:
@@ -253,21 +253,9 @@ def _as_bytes(item: Any) -> bytes:
     raise StreamFault("malformed_frame", f"A stream of bytes went on with a {type(item).__name__}.")
 
 
-def _is_error_body(frame: Any) -> bool:
-    return isinstance(frame, dict) and bool(
-        frame.get("error")
-        or "error" in (frame.get("type"), frame.get("object"))
-        or (
-            ("detail" in frame or "message" in frame)
-            and frame.keys() <= {"detail", "message", "code", "status"}
-        )
-    )
-
-
 def _as_fault(error: Exception, frame: Any = None) -> StreamFault:
     """A field of the wrong type makes a decoder raise, which spares every decoder the checks."""
     if isinstance(error, StreamFault):
         return error
     failures.logger.warning("Could not decode the frame %.500r", frame, exc_info=error)
-    seen = "." if frame is None else f": {excerpt(repr(frame))}"
-    return StreamFault("malformed_frame", f"A frame lacks a field, or has one of the wrong type{seen}")
+    return StreamFault("malformed_frame", "A frame lacks a field, or has one of the wrong type.")

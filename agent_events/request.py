@@ -7,6 +7,8 @@ from agent_events.events import Answer, Message
 from agent_events.model import Json, JsonObject, Model
 from agent_events.parts import Native
 
+__all__ = ["Context", "OutputFormat", "Request", "Tool", "ToolChoice"]
+
 
 class Tool(Model):
     """A tool that the model may call."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from agent_events import failures, telemetry
@@ -80,7 +81,7 @@ class Run:
         self._used_call_ids: set[str] = set()
         self._tools = Tools()
         self._before_end: set[Callable[[], Awaitable[None]]] = set()
-        """How each tap that is still open publishes the rest of its turn."""
+        """How each turn or tap that is still open is made to publish its final."""
         self._span: telemetry.RunSpan | None = None
         self._task: asyncio.Task[Any] | None = None
         self._stopping = False
@@ -111,22 +112,35 @@ class Run:
 
         A framework's stream may hold several turns. The last final is returned.
         """
-        reader = self._reader(options)
-        with self._live_span().current():
-            unsent: list[Event] = []
-            try:
+        reader, task, has_ended = self._reader(options), asyncio.current_task(), asyncio.Event()
+
+        async def cancel_turn() -> None:
+            if task and not has_ended.is_set():
+                task.cancel()
+            await has_ended.wait()
+
+        self._before_end.add(cancel_turn)
+        unsent: list[Event] = []
+        try:
+            with self._live_span().current():
                 async with aclosing(read_async(reader, call_opener(reader, stream), unsent.extend)) as events:
                     async for event in events:
                         if type(event) is LlmResponse and event.partial:
                             self._outlet.send_delta(event)
-                        elif not isinstance(event, RunStart | RunEnd):
+                        elif isinstance(event, RunEnd):
+                            self._ledger.add(event)
+                        elif not isinstance(event, RunStart):
                             await self.publish(event)
-            finally:
+        finally:
+            try:
                 for event in unsent:
                     await self._send(event)
-        if reader.turns.final is None:
-            raise ValueError("The stream held no turn.")
-        return reader.turns.final
+            finally:
+                self._before_end.discard(cancel_turn)
+                has_ended.set()
+        # A framework's stream that only pauses again has no turn, and nothing went wrong.
+        no_turn = {"response_id": "", "message_id": "", "partial": False, "finish_reason": "stop"}
+        return reader.turns.final or LlmResponse.model_validate(no_turn)
 
     def _reader(self, options: Options) -> Reader:
         with self._live_span().current():
@@ -182,7 +196,7 @@ class Run:
             self.history.append(event)
             self._used_call_ids.update(call.call_id for call in getattr(event, "calls", ()))
         elif isinstance(event, StateSnapshot):
-            self.state = event.state
+            self.state = deepcopy(event.state)  # the agent may change it while the event is queued
         elif isinstance(event, StatePatch):
             self.state = patched(self.state, event.patch)
 
@@ -215,7 +229,9 @@ class Run:
             if not self._stopping:
                 with self._live_span().current():
                     await agent(self)
-        except (Exception, asyncio.CancelledError) as raised:
+        except (GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as raised:  # even an agent's `sys.exit()` fails only its own run
             error = raised
         await self._close(error)
 
@@ -292,10 +308,10 @@ class Run:
 
     async def _close(self, error: BaseException | None) -> None:
         self._task = None  # there is no work left to cancel
-        cancelled = self._stopping or (error is not None and not isinstance(error, Exception))
-        failure = failures.from_agent_exception(error) if isinstance(error, Exception) else None
+        was_stopped = isinstance(error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt)
+        failure = failures.from_agent_exception(error) if error and not was_stopped else None
         self._ending = not self._before_end
-        await asyncio.shield(self._finish(failure, cancelled))
+        await asyncio.shield(self._finish(failure, self._stopping or was_stopped))
 
     async def _finish(self, failure: Failure | None, cancelled: bool) -> None:
         for settle in list(self._before_end):

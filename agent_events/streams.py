@@ -74,6 +74,8 @@ class AsyncTurnStream(_Wrapped[AsyncGenerator[Any, None]]):
         await self._events.aclose()
         if not self._reader.done:  # never started, so the generator had nothing to clean up
             self._reader.cancel()
+            if hasattr(self._source, "add_done_callback"):  # a task, whose request may be on its way
+                self._source.cancel()
             await aclose_source(self._source)
 
     async def __aenter__(self) -> Self:
@@ -205,7 +207,14 @@ async def _opened(reader: Reader, request: Awaitable[Any]) -> Any:
 
 
 async def as_async(items: Iterable[Any]) -> AsyncGenerator[Any, None]:
-    for item in items:
+    """A sync stream may block, so it is read in a thread."""
+    import asyncio
+
+    iterator, end = iter(items), object()
+    may_block = not isinstance(items, list | tuple)
+    while (
+        item := await asyncio.to_thread(next, iterator, end) if may_block else next(iterator, end)
+    ) is not end:
         yield item
 
 

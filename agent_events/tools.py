@@ -30,7 +30,7 @@ class Tools:
                     result = ToolResult(call_id=call.call_id, output=await _invoke(function, call))
             except BaseException as error:
                 span.end(error_type=type(error).__name__)
-                if not isinstance(error, Exception):
+                if not isinstance(error, Exception | SystemExit):  # as from a tool that uses argparse
                     raise
                 failures.logger.exception("The tool %r failed", call.name)
                 output = f"The tool failed with {type(error).__name__}."

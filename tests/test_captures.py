@@ -128,7 +128,7 @@ def test_what_is_no_response_gets_an_error_that_says_so(data, code, said):
     ("rest", "code", "said"),
     [
         (b'data: {"choices":[{"del', "truncated", "ended"),
-        (b"data: {oops}\n\n" + sse(), "malformed_frame", "{oops}"),
+        (b"data: {oops}\n\n" + sse(), "malformed_frame", "not valid JSON"),
         (b'data: {"a":"\xe9"}\n\n' + sse(), "malformed_frame", "UTF-8"),
         (b"data: 5\n\n", "malformed_frame", "wrong type"),
         (b'{\n "error": {"message": "Broke off."}\n}', "provider_error", "Broke off."),

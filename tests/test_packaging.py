@@ -37,4 +37,4 @@ def test_the_wheel_has_one_import_name_and_runs(tmp_path):
 
 
 def test_a_git_url_installs_and_runs(tmp_path):
-    check_installed(f"git+{ROOT.as_uri()}", tmp_path)
+    check_installed(f"agent-events[server] @ git+{ROOT.as_uri()}", tmp_path)

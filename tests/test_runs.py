@@ -1,6 +1,8 @@
 """Runs and the bus."""
 
 import asyncio
+import sys
+import threading
 
 import pytest
 
@@ -200,3 +202,44 @@ async def test_a_failure_to_store_is_never_silent():
             await run.turn(ANSWERS)
     *_, final, end = [event async for event in subscription]
     assert (final.text, final.error.code, end.error.code) == ("Six.", "storage_error", "storage_error")
+
+
+async def test_a_turn_that_is_open_at_the_runs_end_gets_its_final_first():
+    async def agent(run):
+        async def sibling():
+            await reached.wait()
+            raise KeyError
+
+        await asyncio.gather(run.turn(stalls(reached)), sibling())
+
+    reached = asyncio.Event()
+    *_, final, end = await events_of(agent)
+    assert (final.text, final.finish_reason, end.outcome) == ("Hi", "cancelled", "failed")
+
+
+async def test_an_exit_fails_only_its_tool_or_its_run():
+    async def agent(run):
+        await run.call_tool((await run.turn(ASKS)).calls[0], lambda sku: sys.exit(2))
+        sys.exit(1)
+
+    *_, result, end = await events_of(agent)
+    assert (result.is_error, end.outcome) == (True, "failed")
+
+
+async def test_a_sync_stream_does_not_block_the_loop():
+    def blocking():
+        yield chunk(content="a")
+        yield chunk("stop", content="b" * released.wait(30))
+
+    released = threading.Event()
+    asyncio.get_running_loop().call_later(0.01, released.set)
+    assert (await events_of(lambda run: run.turn(blocking())))[-2].text == "ab"
+
+
+async def test_replaying_a_failed_run_fails():
+    async def failing(run):
+        await run.turn(ANSWERS)
+        raise KeyError
+
+    failed = await events_of(failing)
+    assert (await events_of(lambda run: run.turn(failed)))[-1] == failed[-1]

@@ -70,3 +70,10 @@ def test_options_reach_the_decoder(tmp_path):
 def test_a_mistake_is_named_and_prints_no_frame(arguments, cause):
     done = run("translate", *arguments)
     assert (done.returncode, done.stdout, cause in done.stderr) == (2, b"", True)
+
+
+def test_an_export_does_not_overwrite_a_database(tmp_path):
+    db = tmp_path / "x.db"
+    run("translate", MIXED.path, "--to", "message", "--db", db, "--session", "s1")
+    assert run("export", "--db", db, "-o", db).returncode == 2
+    assert b"s1" in run("sessions", "list", "--db", db).stdout

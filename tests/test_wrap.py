@@ -9,7 +9,7 @@ from agent_events import encode, wrap
 from agent_events.failures import safe_message
 from tests.support.clock import Clock
 from tests.support.node import ag_ui_client
-from tests.support.turns import call, chunk, final_of
+from tests.support.turns import call, chunk, final_of, sse
 
 
 class Upstream:
@@ -182,3 +182,14 @@ def test_the_events_format_reads_back_whole_and_a_cut_one_fails():
     cut_short = final_of(lines[:-1])
     assert (cut_short.text, cut_short.error.code, cut_short.runnable_calls) == ("a\0b", "truncated", ())
     assert "format 2" in final_of([lines[-1].replace(b'"v":1', b'"v":2')]).error.message
+
+
+def test_leaving_at_the_finish_reason_leaves_a_whole_turn():
+    with wrap([call("{}", "f", "a"), chunk("tool_calls", content="Hi"), {"choices": []}]) as stream:
+        next(stream)
+    assert (stream.final.finish_reason, len(stream.final.runnable_calls)) == ("tool_calls", 1)
+
+
+def test_sse_as_text_may_be_cut_in_its_first_word():
+    assert final_of(list(sse(chunk(content="Hi")).decode())).text == "Hi"
+    assert final_of(["da", "y"]).text == "day"

@@ -1,5 +1,6 @@
 """The operator's commands that move, stop and remove sessions."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,13 @@ def _opened(path: str, mode: str) -> Iterator[BinaryIO]:
         fail(f"Cannot {'read' if mode == 'rb' else 'write'} {path}: {error.strerror}.")
 
 
+def _is_a_database(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with _opened(path, "rb") as file:
+        return file.read(15) == b"SQLite format 3"
+
+
 def export(
     db: Db,
     session_id: Annotated[
@@ -45,6 +53,9 @@ def export(
     """Write sessions as JSON Lines, which `import` reads. Live runs are left out."""
     from rich.console import Console
     from rich.progress import Progress
+
+    if _is_a_database(output):
+        fail(f"{output} is a SQLite database, which the export would overwrite.", 2)
 
     async def write(store: "Store") -> None:
         if session_id is not None:

@@ -50,4 +50,7 @@ def malformed(data: bytes) -> StreamFault:
         problem = "is not valid UTF-8"
     except ValueError as error:
         problem = f"is not valid JSON ({error})"
-    return StreamFault("malformed_frame", f"A frame {problem}: {excerpt(data)}")
+    # What an upstream leaks in place of a frame is for the operator alone.
+    fault = StreamFault("malformed_frame", f"A frame {problem}.")
+    fault.add_note(f"It starts with {excerpt(data)}.")
+    return fault

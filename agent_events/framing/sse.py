@@ -103,6 +103,9 @@ class SseSplitter:
             self._event = line[6:].strip()
         elif line.startswith(_IGNORED_FIELDS):
             return
+        elif line.startswith(b"error:") and not self._data:  # as llama.cpp once wrote it
+            self._event = b"error"
+            self._add_data(line[6:])
         elif self._data or _BARE_OBJECT.match(line):  # some servers break off with a bare JSON error
             self._add_data(line)
         elif prefixed := _PREFIXED_DATA.match(line):

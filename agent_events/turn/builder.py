@@ -222,8 +222,9 @@ class TurnBuilder:
         self.over = True
 
     def cancel(self) -> None:
+        """A turn that has its finish reason is whole, even if the consumer does not wait for the rest."""
         if not self.over:
-            self._reason, self.over = "cancelled", True
+            self._reason, self.over = self._reason or "cancelled", True
 
     @property
     def has_ending(self) -> bool:

@@ -15,7 +15,8 @@ class Decoder(Protocol):
 
     A frame is a dict, unless the source takes other objects as they are. To end the stream with an error,
     raise `StreamFault` or call `turn.fail`. A decoder of several turns sets `turns.several` and finishes
-    each with `turns.finish`.
+    each with `turns.finish`. Two class attributes are optional: `takes_objects = True` asks for items as
+    they are, and `ignores_done = True` says that `[DONE]` does not complete a turn of this format.
     """
 
     def __init__(self, turns: "Turns") -> None: ...

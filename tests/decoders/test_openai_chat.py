@@ -38,7 +38,12 @@ async def test_the_sdks_objects_give_the_same_final_as_bytes(sample):
 def test_a_whole_response_gives_the_same_final_as_its_stream():
     calls = [entry('{"a":1}', "f", "a", None), entry("{}", "f", "b", None)]
     message = {"role": "assistant", "reasoning": "Hm.", "content": "Hi.", "tool_calls": calls}
-    whole = {**chunk(), **USAGE, "object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
+    whole = {
+        **chunk(),
+        **USAGE,
+        "object": "chat.completion",
+        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}],
+    }
     stream = [chunk(reasoning="Hm."), chunk(content="Hi."), call('{"a":1}', "f", "a"), call("", "f", "b", 1)]
     expected = comparable(final_of([*stream, chunk("tool_calls"), USAGE]))
     body = json.dumps(whole).encode()
@@ -106,6 +111,10 @@ def test_what_ends_a_turn():
     "frame",
     [
         {"error": "Lost."},
+        {"detail": "Lost."},
+        {"code": "internal", "message": "Lost."},
+        {"choices": [{"index": 0, "delta": {}, "error": {"message": "Lost."}}]},
+        {"choices": None, "base_resp": {"status_code": 1002, "status_msg": "Lost."}},
         {"error": {"message": "Lost."}},
         {"object": "error", "message": "Lost.", "code": 500},
         {"choices": [{"index": 0, "delta": {}, "finish_reason": "error", "error": {"message": "Lost."}}]},
@@ -185,3 +194,25 @@ def test_images_audio_and_citations():
 def test_a_field_of_the_wrong_type_fails_the_turn_and_keeps_the_rest(delta):
     final = final_of([sse(chunk(content="Hi"), chunk(**delta), chunk("stop"))])
     assert (final.text, final.error.code) == ("Hi", "malformed_frame")
+
+
+def test_an_error_line_in_place_of_data():
+    stream = [sse(chunk(content="Hi"), done=False), b'error: {"code":500,"message":"Lost."}\n\n', sse()]
+    assert final_of(stream).error.message == "HTTP 500: Lost."
+
+
+def test_a_message_beside_or_after_deltas_counts_once():
+    message = {"content": "Hi", "tool_calls": [entry("{}", "f", "a")]}
+    closing = {"choices": [{"delta": {}, "message": message, "finish_reason": "stop"}]}
+    for before in ([], [chunk(content="Hi")], [chunk(content="Hi"), call("{}", "f", "a")]):
+        final = final_of([sse(*before, closing)])
+        assert (final.text, [call.call_id for call in final.runnable_calls]) == ("Hi", ["a"])
+
+
+def test_what_stands_in_place_of_a_frame_goes_to_the_log_alone(caplog):
+    final = final_of([sse(chunk(content="Hi"), done=False), b"data: Traceback at db-prod\n\n"])
+    assert (final.error.code, "db-prod" in final.error.message, "db-prod" in caplog.text) == (
+        "malformed_frame",
+        False,
+        True,
+    )

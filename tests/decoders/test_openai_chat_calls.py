@@ -27,8 +27,12 @@ FAULTS = {
         TWO,
     ),
     "index missing, alternating by id": (
-        [call(A[:8], "stock", "a", None), call(B[:8], "stock", "b", None)]
-        + [call(A[8:], id="a", index=None), call(B[8:], id="b", index=None)],
+        [
+            call(A[:8], "stock", "a", None),
+            call(B[:8], "stock", "b", None),
+            call(A[8:], id="a", index=None),
+            call(B[8:], id="b", index=None),
+        ],
         TWO,
     ),
     "index only on the header": ([call("", "stock", "a"), call(A, index=None)], ONE),
@@ -81,6 +85,16 @@ FAULTS = {
             call("", "stock", "z"),
         ],
         ONE,
+    ),
+    "id changes after a placeholder": ([call("{}", "stock", "a"), call(A, id="x")], ONE),
+    "id changes inside a name": ([call("", "get_", "a"), call("", "x", "b"), call(A)], [("a", "get_x", A)]),
+    "id changes with a snapshot twice": (
+        [call(A[:4], "stock", "a"), call(A, "stock", "x"), call(A, "stock", "y")],
+        ONE,
+    ),
+    "no ids, and no arguments before another call in the chunk": (
+        [chunk(tool_calls=[entry("", "bins"), entry(A, "stock")])],
+        [(MINTED, "bins", "{}"), (MINTED, "stock", A)],
     ),
     "id changes with snapshots": ([call(A[:7], "stock", "a"), call(A, "stock", "x")], ONE),
     "id comes after the name": ([call(None, "stock"), call(None, id="a"), call(A)], ONE),
@@ -198,3 +212,23 @@ def test_any_mix_of_faults_gives_the_calls_back(objects, data):
             )
         expected.append((call_id, arguments))
     assert [(call["call_id"], call["arguments"]) for call in calls_of(*chunks)] == expected
+
+
+def test_a_broken_call_does_not_swallow_the_next_under_its_index():
+    calls = calls_of(call('{"a":', "stock", "z"), call("", "stock", "a"), call(A))
+    assert [(call["status"], call["arguments"]) for call in calls] == [("invalid", '{"a":'), ("complete", A)]
+
+
+def test_declared_tools_tell_a_split_name_from_two_calls():
+    tools = [{"name": "bins"}, {"name": "stock"}]
+    chunks = [call("", "bins"), call("", "sto"), call(A, "ck")]
+    assert [call["name"] for call in calls_of(*chunks, tools=tools)] == ["bins", "stock"]
+
+
+def test_a_call_that_begins_after_the_finish_reason_needs_an_ending_of_its_own():
+    stream = sse(call(A, "stock", "a"), chunk("tool_calls"), call("", "remove", "b", 1), done=False)
+    final = final_of([stream])
+    assert (final.error.code, [call.status for call in final.calls]) == (
+        "truncated",
+        ["complete", "incomplete"],
+    )

@@ -192,10 +192,11 @@ def test_text_streams_while_an_earlier_turns_call_waits(target):
 
 @each_target
 @pytest.mark.parametrize("framed", [True, False])
-def test_a_call_that_awaits_approval_is_not_offered(target, framed, caplog):
-    events = [final(tool_call("a")), Interrupt(reason="approval", call_id="a")]
-    assert read(run_of(*events) if framed else events, target)["calls"] == []
-    assert "interrupt 'approval'" in caplog.text
+def test_a_call_that_awaits_approval_is_not_offered_and_the_wait_is_an_error(target, framed):
+    events = [final(tool_call("awaiting")), Interrupt(reason="approval", call_id="awaiting")]
+    data = streamed(run_of(*events) if framed else events, target)
+    assert_raises_in_both(data, target, "waits for an answer")
+    assert b"awaiting" not in data
 
 
 @each_target

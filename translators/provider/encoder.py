@@ -9,7 +9,6 @@ from agent_events.events import (
     Event,
     Failure,
     FinishReason,
-    Interrupt,
     LlmResponse,
     RunEnd,
     RunStart,
@@ -25,6 +24,10 @@ from agent_events.translators.provider.order import Manner, Order
 
 _CUT_SHORT = ("length", "content_filter", "paused")
 _CANCELLED = Failure(code="cancelled", message="The run was cancelled.")
+_INTERRUPTED = Failure(
+    code="interrupted",
+    message="The agent waits for an answer that this protocol cannot carry. Use AG-UI or A2A.",
+)
 _INVALID_CALL = Failure(
     code="invalid_tool_call",
     message="The model made an invalid tool call: it has no name, or its arguments are not a JSON object.",
@@ -100,8 +103,6 @@ class ProviderEncoder(RunTranslator[bytes]):
                 self._take_other_turns()
             case ToolResult() if self._response:
                 self._response[1].answer(event.call_id)
-            case Interrupt():
-                failures.logger.warning("A provider's protocol cannot express the interrupt %r", event.reason)
             case RunEnd():
                 return self._end_response(event)
         return []
@@ -149,6 +150,8 @@ class ProviderEncoder(RunTranslator[bytes]):
     def _end_response(self, end: RunEnd) -> list[bytes]:
         writer, order = self._open(new_id(), None)
         self.failure = {"failed": end.error or failures.TRUNCATED, "cancelled": _CANCELLED}.get(end.outcome)
+        if self._ledger.interrupts:
+            self.failure = self.failure or _INTERRUPTED
         try:
             while self._other_turns:
                 order.end_turn(None)

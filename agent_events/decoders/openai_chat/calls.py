@@ -1,16 +1,21 @@
 """Tells which call a `tool_calls` entry belongs to, when neither its index nor its id can be trusted."""
 
+from collections.abc import Collection
 from typing import Any
 
+from agent_events.errors import StreamFault
 from agent_events.jsontext import as_text, parse_object
 from agent_events.parts import Signature
 from agent_events.turn import OpenCall, TurnBuilder
 from agent_events.turn.arguments import LooseArguments
 
+_NAME_CHARACTERS = 1024
+
 
 class CallRouter:
-    def __init__(self, turn: TurnBuilder) -> None:
+    def __init__(self, turn: TurnBuilder, tool_names: Collection[str] = ()) -> None:
         self._turn = turn
+        self._tool_names = tool_names
         self._latest: OpenCall | None = None
         self._by_index: dict[object, OpenCall] = {}
         self._by_id: dict[str, OpenCall] = {}
@@ -19,6 +24,10 @@ class CallRouter:
         self._headers: dict[OpenCall, tuple[str, str]] = {}
         self._ids_change = False
         """Whether this server was seen to change a call's id, so that a new one proves nothing."""
+
+    @property
+    def has_calls(self) -> bool:
+        return self._latest is not None
 
     def feed(self, entries: list[dict[str, Any]], *, whole: bool = False) -> None:
         """In a `whole` message each entry is a call of its own."""
@@ -69,15 +78,19 @@ class CallRouter:
         arguments = _arguments(call)
         opens = fragment.lstrip()[:1] == "{"
         if not name:
-            return opens and (new_id or call in self._headers) and arguments.closed
+            return opens and (new_id or call in self._headers) and self._is_finished(call)
         if not call.name:
             return new_id
         if name != call.name:
-            return new_id or arguments.started or call.announced
+            return (
+                arguments.started
+                or call.announced
+                or not self._extends(call.name, name, new_id or position > 0)
+            )
         if new_id:
             if self._ids_change:
-                return opens and arguments.closed
-            if not arguments.started:
+                return opens and self._is_finished(call) and not arguments.restated_by(fragment)
+            if not (fragment and arguments.started):
                 return not fragment or parse_object(fragment) is not None
             if arguments.closed:
                 return True
@@ -90,6 +103,19 @@ class CallRouter:
         if arguments.only_placeholder:
             return anonymous and (position > 0 or fragment.strip() == "{}")
         return anonymous or position > 0 or not arguments.restated_by(fragment)
+
+    def _extends(self, name: str, piece: str, looks_new: bool) -> bool:
+        """Whether a piece goes on with a name, or names the call after one that has no arguments."""
+        if len(name) > _NAME_CHARACTERS:
+            raise StreamFault(
+                "malformed_frame", f"A tool's name is longer than {_NAME_CHARACTERS} characters."
+            )
+        longer = piece if piece.startswith(name) else name + piece
+        if any(known.startswith(name) for known in self._tool_names):
+            return any(known.startswith(longer) for known in self._tool_names) and not (
+                looks_new and name in self._tool_names
+            )
+        return not looks_new or name.endswith("_") or piece.startswith("_")
 
     def _note(
         self, call: OpenCall | None, index: object, call_id: str, name: str, fragment: str, tool_type: str

@@ -7,6 +7,7 @@ from agent_events.decoders.openai_chat.calls import CallRouter
 from agent_events.decoders.openai_chat.envelope import Envelope
 from agent_events.decoders.openai_chat.extras import ISSUER, Extras
 from agent_events.parts import Native, Opaque, Signature
+from agent_events.request import Tool
 from agent_events.turn import Turns
 
 _COMMON_FIELDS = frozenset(("role", "content", "tool_calls"))
@@ -17,10 +18,11 @@ class ChatDecoder:
         self._turn = turn = turns.begin()
         self._envelope = Envelope(turns, turn, self._read_choice)
         self._content = content_for(turn, turns.options)
-        self._calls = CallRouter(turn)
+        self._calls = CallRouter(turn, {Tool.of(tool).name for tool in turns.options.get("tools") or ()})
         self._extras = Extras(turn)
         self._signed: set[object] = set()
         self._sealed_blocks = 0
+        self._had_deltas = False
 
     @staticmethod
     def recognizes(frame: Any) -> bool:
@@ -45,10 +47,12 @@ class ChatDecoder:
 
     def _read_choice(self, choice: dict[str, Any]) -> bool:
         delta = choice.get("delta")
-        whole = delta is None
+        whole = not delta
         if whole:
             # A Completions stream that opens with a chunk of no choices is taken for Chat.
             delta = choice.get("message") or {"content": choice.get("text")}
+            if self._had_deltas:  # a closing message restates them, but may be the first to have the calls
+                delta = {} if self._calls.has_calls else {"tool_calls": delta.get("tool_calls")}
         if not delta:
             return False
         is_plain = _COMMON_FIELDS.issuperset(delta)
@@ -62,7 +66,10 @@ class ChatDecoder:
             had_more |= self._read_rare_fields(delta, whole)
         if calls := delta.get("tool_calls"):
             self._calls.feed(calls, whole=whole)
-        return bool(content or calls or had_more)
+        if content or calls:
+            self._had_deltas |= not whole
+            return True
+        return had_more
 
     def _read_reasoning(self, delta: dict[str, Any]) -> bool:
         """The same text may come under several names, and counts once."""

@@ -23,6 +23,9 @@ _REASONS: dict[str, FinishReason] = {
     "content_filter": "content_filter",
     "content_filtered": "content_filter",
     "guardrail_intervened": "content_filter",
+    "blocklist": "content_filter",
+    "prohibited_content": "content_filter",
+    "spii": "content_filter",
     "recitation": "content_filter",
     "refusal": "content_filter",
     "safety": "content_filter",
@@ -61,6 +64,7 @@ class Envelope:
         self._picker = ChoicePicker(self._choice)
         self._usage: dict[str, Any] = {}
         self._looks_finished = False
+        self._reason_is_last = False
         self._failed_with: str | None = None
 
     def feed(self, frame: dict[str, Any]) -> None:
@@ -76,11 +80,14 @@ class Envelope:
                     turn.token_ids(choice.get("token_ids") or choice.get("completion_token_ids") or ())
                 if reason := choice.get("finish_reason"):
                     self._finish_reason(reason)
-                    error = error or choice.get("error")
+                elif had_content:
+                    self._reason_is_last = False
+                if "error" in choice:
+                    error = error or choice["error"]
                 if "usage" in choice:
                     self._add_usage(choice["usage"])
-                whole = "message" in choice and "delta" not in choice and frame.get("object") != _CHUNK
-        elif "error" in (frame.get("object"), frame.get("type")):
+                whole = "message" in choice and not choice.get("delta") and frame.get("object") != _CHUNK
+        elif failures.is_error_body(frame):
             error = error or frame
         usage = frame.get("usage") or ("x_groq" in frame and (frame["x_groq"] or {}).get("usage"))
         if usage:
@@ -92,7 +99,7 @@ class Envelope:
             self._looks_finished = not choices or bool(self._usage.get("completion_tokens"))
         if "sglext" in frame and (ids := (frame["sglext"] or {}).get("output_ids")):
             turn.token_ids(ids[self._choice or 0])
-        if error or ("x_groq" in frame and (error := (frame["x_groq"] or {}).get("error"))):
+        if error or (("x_groq" in frame or "base_resp" in frame) and (error := _vendor_error(frame))):
             turn.fail(failures.from_provider(error), self._failed_with)
         elif whole:
             turn.end_marker()
@@ -101,8 +108,11 @@ class Envelope:
         turn = self._turn
         if self._failed_with:
             turn.fail(failed_ending(self._failed_with), self._failed_with)
-        if self._looks_finished and not (self._turns.marker_visible or turn.over):
-            turn.end_marker()
+        if not turn.over:
+            if self._turns.marker_visible and not self._reason_is_last:
+                turn.fail(failures.TRUNCATED)  # a reason that more content followed was no ending
+            elif self._looks_finished:
+                turn.end_marker()
         if self._usage:
             turn.usage = read_usage(self._usage)
         self._picker.close()
@@ -116,12 +126,23 @@ class Envelope:
     def _finish_reason(self, word: str) -> None:
         if reason := read_finish_reason(word):
             self._turn.finish_reason(reason, word)
+            self._reason_is_last = True
         if reason == "error":  # reading goes on: the error itself, and the usage, may be in the next chunk
             self._failed_with = word[:80]
 
 
+def _vendor_error(frame: dict[str, Any]) -> Any:
+    """Groq and MiniMax each have a place of their own for an error."""
+    status = frame.get("base_resp") or {}
+    return (
+        status.get("status_msg", "Failed.")
+        if status.get("status_code")
+        else (frame.get("x_groq") or {}).get("error")
+    )
+
+
 def read_finish_reason(word: str) -> FinishReason | None:
-    lowered = word.lower()
+    lowered = word.lower().partition(":")[0]
     if lowered in _REASONS:
         return _REASONS[lowered]
     if any(failure in lowered for failure in _FAILURES):
