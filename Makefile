@@ -11,7 +11,7 @@ PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/local_model
 NEWEST_PYTHON ?= 3.13
 FUZZ_SECONDS ?= 20
 
-.PHONY: demo test lint format test-frameworks test-local-model test-newest test-lowest bench fuzz web
+.PHONY: demo test lint format test-frameworks test-local-model test-newest test-lowest bench soak fuzz web
 
 demo: $(NODE_MODULES) | $(UV)
 	@$(RUN) --quiet python examples/demo.py
@@ -51,6 +51,9 @@ web: $(WEB_BUNDLE) | $(UV)
 
 bench: $(NODE_MODULES) | $(UV)
 	$(RUN_FRAMEWORKS) python -m benchmarks $(BENCH)
+
+soak: | $(UV)
+	$(RUN) python -m benchmarks.soak
 
 fuzz: | $(UV)
 	$(RUN) --group fuzz python fuzz/run.py --seconds $(FUZZ_SECONDS)

@@ -1,0 +1,86 @@
+"""Describes the public surface and the events. As a script, it records both."""
+
+import importlib
+import inspect
+import json
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from agent_events import eventlines, registry
+from agent_events.cli.app import app
+from agent_events.options import Options
+from agent_events.server import App
+
+SURFACE = Path(__file__).with_name("surface.txt")
+SCHEMA = Path(__file__).parents[2] / "docs/events.schema.json"
+TRANSLATORS = ("a2a", "ag_ui", "anthropic", "history", "openai_chat", "openai_responses")
+MODULES = ["", ".events", ".parts", ".request", ".server", ".storage", ".testing"]
+MODULES += [f".translators.{name}" for name in TRANSLATORS]
+NOT_FOR_CONSTRUCTING = ("Run", "Turns", "TurnBuilder", "OpenCall", "Decoder", "Encoder")
+
+
+def _signature(name, function):
+    bare = [
+        str(parameter.replace(annotation=parameter.empty)).partition("=<")[
+            0
+        ]  # a function's repr is not stable
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name not in ("self", "cls")
+    ]
+    return f"{'async ' * inspect.iscoroutinefunction(function)}{name}({', '.join(bare)})"
+
+
+def _members(name, kind):
+    if issubclass(kind, BaseModel):
+        yield from (f"{name}.{field}{'!' * info.is_required()}" for field, info in kind.model_fields.items())
+    elif inspect.isfunction(kind.__init__) and kind.__name__ not in NOT_FOR_CONSTRUCTING:
+        yield _signature(name, kind.__init__)
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("agent_events")]
+    for member in sorted(
+        {member for base in ours for member in vars(base) if not member.startswith(("_", "model_"))}
+    ):
+        value = getattr(kind, member)
+        yield _signature(f"{name}.{member}", value) if inspect.isroutine(value) else f"{name}.{member}"
+
+
+def _python():
+    for suffix in MODULES:
+        module = importlib.import_module(f"agent_events{suffix}")
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield _signature(path, value) if inspect.isfunction(value) else path
+            if inspect.isclass(value):
+                yield from _members(path, value)
+
+
+def _commands(name, command):
+    for parameter in command.params:
+        yield f"{name} {' '.join(parameter.opts)}"
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from _commands(f"{name} {word}", inner)
+
+
+def surface():
+    """One line for each thing that a program can rely on. A `!` marks a field that must be given."""
+    routes = App(lambda run: None, "unopened.db")._app.routes
+    paths = [route.path for route in routes if not route.path.startswith("/console/")]
+    return [
+        *_python(),
+        *(f"option {name}" for name in Options.__annotations__),
+        *(f"source {name}" for name in registry.SOURCES.built_in),
+        *(f"markup {name}" for name in registry.MARKUPS),
+        *(f"target {name}" for name in registry.TARGETS.built_in),
+        *_commands("agent-events", typer.main.get_command(app)),
+        *(f"route {path}" for path in paths),
+    ]
+
+
+def schema():
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | eventlines.adapter().json_schema()
+
+
+if __name__ == "__main__":
+    SURFACE.write_text("\n".join(surface()) + "\n")
+    SCHEMA.write_text(json.dumps(schema(), indent=1) + "\n")

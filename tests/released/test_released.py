@@ -1,0 +1,62 @@
+"""What every later release must honour. A release wrote the files in its folder: never rewrite them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from agent_events import EventBus, encode, wrap
+from agent_events.events import Answer
+from agent_events.storage import Store
+from tests.released import record
+from tests.support.node import ag_ui_client
+
+each_release = pytest.mark.parametrize(
+    "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
+)
+
+
+def test_the_public_surface_is_as_recorded():
+    """Record what you add. A line may gain an optional argument, but may never go or change otherwise."""
+    assert record.surface() == record.SURFACE.read_text().splitlines()
+
+
+def test_the_schema_is_as_recorded():
+    assert record.schema() == json.loads(record.SCHEMA.read_text())
+
+
+def holds(now, then):
+    """Whether every value of then is still there. Later releases may add fields."""
+    if isinstance(then, dict):
+        return isinstance(now, dict) and all(
+            key in now and holds(now[key], then[key]) for key in then.keys() - {"v"}
+        )
+    if isinstance(then, list):
+        return isinstance(now, list) and len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def assert_same_events(events, release, *, deltas):
+    def wanted(lines):
+        return [event for event in map(json.loads, lines) if deltas or not event.get("partial")]
+
+    assert holds(
+        wanted(encode(events, "events")), wanted((release / "events.jsonl").read_bytes().splitlines())
+    )
+
+
+@each_release
+def test_its_events_file_opens_whole(release):
+    events = list(wrap([(release / "events.jsonl").read_bytes()]))
+    assert_same_events(events, release, deltas=True)
+    assert ag_ui_client(encode(events, "ag-ui"))["ending"]["outcome"]["type"] == "interrupt"
+
+
+@each_release
+async def test_its_database_opens_whole_and_goes_on(release, tmp_path):
+    async with Store(shutil.copy(release / "sessions.db", tmp_path)) as store:
+        assert_same_events([event async for event in store.replay("session")], release, deltas=False)
+        assert [row.turns for row in await store.stats()] == [2]
+        async with EventBus(store).run("session", Answer(interrupt_id="approval"), owner="owner") as run:
+            assert (len(run.history), run.state, len(run.answers)) == (5, {"count": 2}, 1)
