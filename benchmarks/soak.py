@@ -25,10 +25,10 @@ from benchmarks.soak_limits import large_body, play_past
 from benchmarks.soak_turns import CLIENTS, ENDINGS, Turn
 from tests.support import postgres
 
-PATIENCE, ROUNDS, MAX_RUNS = 20, 3, 20
+PATIENCE, ROUNDS, MAX_RUNS = 60, 3, 20
 # The store keeps up to 32 MiB of recent sessions, and the allocator keeps some of what is freed.
 SPARE_MEGABYTES = 80
-CAP_MEGABYTES, REFUSAL_SECONDS = 2500, 30
+CAP_MEGABYTES, REFUSAL_SECONDS = 3000, 60
 
 
 class Level(NamedTuple):

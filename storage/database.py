@@ -13,7 +13,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from agent_events.errors import StorageError
+from agent_events.limits import MIB
 from agent_events.storage import migrations
+from agent_events.storage.keepalive import drop_when_silent
 from agent_events.storage.schema import Tables, plain
 
 T = TypeVar("T")
@@ -228,6 +230,7 @@ def _postgresql_engine(url: sa.URL, lease: float) -> AsyncEngine:
 
     async def connect() -> Any:
         connection = await asyncpg.connect(dsn, timeout=10)
+        drop_when_silent(connection._transport, max(lease / 2, 5))  # asyncpg has no setting for it
         # A frozen process must not hold its locks for longer than its leases.
         await connection.execute(f"SET idle_in_transaction_session_timeout = {int(max(lease, 5) * 1000)}")
         return connection
@@ -245,6 +248,7 @@ def _make_durable(connection: Any, _record: object) -> None:
     try:
         cursor.execute("PRAGMA journal_mode = WAL")
         cursor.execute("PRAGMA synchronous = FULL")
+        cursor.execute(f"PRAGMA journal_size_limit = {64 * MIB}")  # or it stays as large as the largest turn
     except Exception:
         connection.close()
         raise

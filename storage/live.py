@@ -83,17 +83,20 @@ class LiveRun:
 
     async def _wait(self, is_done: Callable[[], bool]) -> None:
         seconds = self._writer.settings.commit_timeout
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not (self.error or is_done()):
-                    self._changed.clear()
-                    await self._changed.wait()
-        if not (self.error or is_done()):
+        if not (await self._within(seconds, is_done) or await self._within(self._writer.grace(), is_done)):
             self._fail(
                 StorageError(f"No write was confirmed in {seconds:g} s. {self._writer.trouble}".strip())
             )
         if self.error:
             raise self.error
+
+    async def _within(self, seconds: float, is_done: Callable[[], bool]) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not (self.error or is_done()):
+                    self._changed.clear()
+                    await self._changed.wait()
+        return bool(self.error or is_done())
 
     def confirm(self, batch: Batch) -> None:
         if self.backlog.is_current(batch):

@@ -11,6 +11,7 @@ from agent_events import failures
 from agent_events.errors import StorageError
 from agent_events.failures import logger
 from agent_events.ids import new_id
+from agent_events.limits import MIB
 from agent_events.storage import log, recovery
 from agent_events.storage.backlog import Batch
 from agent_events.storage.claims import Claim, Grant, claim_all
@@ -26,6 +27,7 @@ Queue = dict[LiveRun, None]
 _RUNS_A_COMMIT = 500
 _RUNS_A_FLUSH = 100
 _ENTRIES_A_READ = 1000
+_SLOWEST_BYTES_A_SECOND = 4 * MIB
 
 
 class _Outdated(Exception):
@@ -113,6 +115,10 @@ class Writer:
     def write_now(self, run: LiveRun) -> None:
         self._due[run] = None
         self._has_work.set()
+
+    def grace(self) -> float:
+        """Seconds that a wait gets beyond `commit_timeout`, so that a huge turn fails no run by its size."""
+        return 0 if self.trouble else sum(run.backlog.size for run in self.runs) // _SLOWEST_BYTES_A_SECOND
 
     def forget(self, run: LiveRun) -> None:
         if run in self.runs and run.grant and run.has_ended and not run.error:

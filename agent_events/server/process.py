@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import uvicorn
 from pydantic import BaseModel
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from agent_events.server.access import is_loopback
 from agent_events.server.app import App
@@ -21,8 +22,10 @@ from agent_events.server.collector import collect_garbage
 from agent_events.server.otlp import export_by_otlp, wanted_signals
 from agent_events.server.replay import Replay
 from agent_events.server.service import ServedAgent
+from agent_events.server.streaming import STALLED_SECONDS
 from agent_events.server.upstream import Upstream
 from agent_events.storage import Store
+from agent_events.storage.keepalive import drop_when_silent
 
 # Each worker is a new process, which finds its settings here.
 _SETTINGS_VARIABLE = "AGENT_EVENTS_WORKER_SETTINGS"
@@ -120,6 +123,14 @@ class _Worker(App):
         signal.signal(number, handle)
 
 
+class _Connection(HttpToolsProtocol):
+    """uvicorn closes a socket only once all is sent, which is never if its client has stopped reading."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        drop_when_silent(transport, STALLED_SECONDS)
+
+
 def worker() -> App:
     logging.basicConfig(format="%(levelname)s: %(name)s: %(message)s")
     return _Worker(Settings.model_validate_json(os.environ.pop(_SETTINGS_VARIABLE)))
@@ -151,6 +162,7 @@ def run(settings: Settings) -> None:
         port=settings.port,
         workers=settings.workers,
         lifespan="on",
+        http=_Connection,
         ws="none",
         access_log=False,
         timeout_graceful_shutdown=int(settings.drain) + 5,
