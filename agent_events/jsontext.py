@@ -3,11 +3,15 @@
 import json
 import math
 import re
+from itertools import accumulate
 from typing import Any, NoReturn
 
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 _STRUCTURE = re.compile(r'[{}\[\]"]')
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_BRACKET_STEPS = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"{[}]"))
 _STRING_STOP = re.compile(r'["\\]')
 
 
@@ -77,9 +81,9 @@ def well_formed(value: Any) -> Any:
 def deeper_than(text: str, depth: int) -> bool:
     if text.count("{") + text.count("[") <= depth:
         return False
-    nesting = Nesting()
-    nesting.feed(text)
-    return nesting.deepest > depth
+    # No step is a loop in Python, so that a huge text cannot hold up the event loop for long.
+    steps = _STRING.sub("", text).encode("ascii", "ignore").translate(_BRACKET_STEPS, _NOT_BRACKETS)
+    return any(map(depth.__lt__, accumulate(memoryview(steps).cast("b"))))
 
 
 class Nesting:

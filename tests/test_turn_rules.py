@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from agent_events import Limits, encode, registry, wrap
 from agent_events.deltas import fold
+from agent_events.jsontext import deeper_than
 from agent_events.model import Stamp
 from agent_events.parts import Text
 from tests.support.node import ag_ui_client
@@ -172,3 +173,13 @@ def test_a_stamped_copy_is_a_true_model():
     )
     with pytest.raises(ValueError, match="frozen"):
         stamped.text = "b"
+
+
+@given(st.recursive(texts | st.just("[[{"), lambda inner: st.lists(inner) | st.dictionaries(texts, inner)))
+def test_depth_counts_brackets_outside_strings_only(value):
+    def depth(item):
+        inner = item.values() if isinstance(item, dict) else item
+        return 0 if isinstance(item, str) else 1 + max(map(depth, inner), default=0)
+
+    text = json.dumps([value], ensure_ascii=False)
+    assert (deeper_than(text, depth(value)), deeper_than(text, depth(value) + 1)) == (True, False)

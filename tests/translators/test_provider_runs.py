@@ -195,7 +195,8 @@ def test_text_streams_while_an_earlier_turns_call_waits(target):
 def test_a_call_that_awaits_approval_is_not_offered_and_the_wait_is_an_error(target, framed):
     events = [final(tool_call("awaiting")), Interrupt(reason="approval", call_id="awaiting")]
     data = streamed(run_of(*events) if framed else events, target)
-    assert_raises_in_both(data, target, "waits for an answer")
+    message = "The agent waits for an answer that this protocol cannot carry. Use AG-UI or A2A."
+    assert_raises_in_both(data, target, message)
     assert b"awaiting" not in data
 
 
