@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from agent_events.events import Event
 
@@ -24,4 +24,10 @@ def read_event(line: Mapping[str, Any]) -> Event:
     """The event that a parsed line holds. Raises ValueError if it holds none, or is of a later version."""
     if (version := line.get("v", VERSION)) != VERSION:
         raise ValueError(f"The events format {version!r} is unknown to this release, which reads {VERSION}.")
-    return adapter().validate_python(line)
+    try:
+        return adapter().validate_python(line)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(
+            f"A line holds no event: {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        ) from error

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_events import failures, registry, telemetry
 from agent_events.errors import StreamFault
-from agent_events.events import Event, Failure
+from agent_events.events import Event
 from agent_events.framing import END_MARKER, Capture, Transcoder, excerpt, unknown_format
 from agent_events.limits import Limits
 from agent_events.options import Options, check_options
@@ -33,7 +33,6 @@ class Reader:
         self._take: Callable[[Any], None] = self._take_first
         self._decoder: Decoder | None = None
         self._unplaced: list[Any] = []
-        self._failure: Failure | None = None
         self._stopped = False
         self._ignored_a_response = False
         self._first_lines = ""
@@ -66,10 +65,10 @@ class Reader:
             elif self._take == self._take_plain_bytes:
                 self._take_plain_bytes(b"", last=True)
             elif self._capture.close() and not any(turn.has_ending for turn in self.turns.open):
-                self._failure = self._failure or failures.TRUNCATED
+                self.turns.failure = self.turns.failure or failures.TRUNCATED
             self._check_placed()
-            if not (self._decoder or self._failure or self._stopped):
-                self._failure = _EMPTY
+            if not (self._decoder or self.turns.failure or self._stopped):
+                self.turns.failure = _EMPTY
         except StreamFault as fault:
             self._fault(fault)
         return self._end()
@@ -78,7 +77,7 @@ class Reader:
         """The stream raised."""
         if self.done:
             return []
-        self._failure = failures.from_stream_exception(exception)
+        self.turns.failure = failures.from_stream_exception(exception)
         return self._end()
 
     def cancel(self) -> list[Event]:
@@ -88,24 +87,24 @@ class Reader:
     def _fault(self, fault: StreamFault) -> None:
         # What follows the end of a turn cannot spoil it, wherever the bytes were cut.
         if not self._stopped:
-            self._failure = failures.from_stream_exception(fault)
+            self.turns.failure = failures.from_stream_exception(fault)
             self._stopped = True
 
     def _end(self, *, cancelled: bool = False) -> list[Event]:
-        self.done = True
         turns = self.turns
+        self.done, turns.is_cancelled = True, cancelled
         if self._decoder:
             # A decoder must know of a failure before it decides that its turn is whole.
             for turn in turns.open:
-                if self._failure:
-                    turn.fail(self._failure)
+                if turns.failure:
+                    turn.fail(turns.failure)
                 elif cancelled:
                     turn.cancel()
             try:
                 self._decoder.close()
             except Exception as error:
-                self._failure = self._failure or failures.from_stream_exception(_as_fault(error))
-        turns.finish_all(self._failure, cancelled=cancelled)
+                turns.failure = turns.failure or failures.from_stream_exception(_as_fault(error))
+        turns.finish_all()
         if self._ignored_a_response and turns.final and not turns.final.error:
             failures.logger.warning("The input goes on after the end of its response. The rest was not read.")
         events, turns.events = turns.events, []
@@ -189,7 +188,7 @@ class Reader:
         kind = next((kind for kind in self._candidates() if kind.recognizes(frame)), None)
         doubted, self._unplaced = self._unplaced, []
         if self._capture.status or (kind is None and failures.is_error_body(frame)):
-            self._failure = failures.from_provider(frame, status=self._capture.status)
+            self.turns.failure = failures.from_provider(frame, status=self._capture.status)
             self._stopped = True
         elif kind is not None:
             self._decode_with(kind, [frame] if self._decoder else [*doubted, frame])

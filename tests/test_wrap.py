@@ -181,6 +181,8 @@ def test_the_events_format_reads_back_whole_and_a_cut_one_fails():
     assert list(wrap(lines)) == list(wrap(events)) == events
     cut_short = final_of(lines[:-1])
     assert (cut_short.text, cut_short.error.code, cut_short.runnable_calls) == ("a\0b", "truncated", ())
+    damaged = final_of([lines[0], lines[1].replace(b'"partial"', b'"other"')])
+    assert (damaged.text, "partial: Field required" in damaged.error.message) == ("a\0", True)
     assert "format 2" in final_of([lines[-1].replace(b'"v":1', b'"v":2')]).error.message
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from agent_events.deltas import DeltaMerger, fold
 from agent_events.errors import StreamFault
 from agent_events.eventlines import read_event
-from agent_events.events import Event, LlmResponse, RunEnd, RunStart
+from agent_events.events import Event, Failure, LlmResponse, RunEnd, RunStart
 from agent_events.failures import TRUNCATED
 from agent_events.model import Model
 from agent_events.turn import Turns
@@ -30,7 +30,7 @@ class EventsDecoder:
         try:
             event: Event = read_event(frame) if isinstance(frame, dict) else frame
         except ValueError as error:
-            raise StreamFault("malformed_frame", f"A line holds no event: {error}") from error
+            raise StreamFault("malformed_frame", str(error)) from error
         if isinstance(event, LlmResponse):
             if not event.partial:
                 self._open.pop(event.message_id, None)
@@ -39,18 +39,21 @@ class EventsDecoder:
             else:
                 self._open[event.message_id] = DeltaMerger(event)
         elif isinstance(event, RunStart | RunEnd):
-            self._end_open_turns()
+            is_cancelled = isinstance(event, RunEnd) and event.outcome == "cancelled"
+            self._end_open_turns(None if is_cancelled else getattr(event, "error", None) or TRUNCATED)
             self._in_run = isinstance(event, RunStart)
         self._turns.emit(event)
 
     def close(self) -> None:
-        self._end_open_turns()
+        failure = None if self._turns.is_cancelled else self._turns.failure or TRUNCATED
+        self._end_open_turns(failure)
         if self._in_run:
-            self._turns.emit(RunEnd(outcome="failed", error=TRUNCATED))
+            self._turns.emit(RunEnd(outcome="failed" if failure else "cancelled", error=failure))
 
-    def _end_open_turns(self) -> None:
+    def _end_open_turns(self, failure: Failure | None) -> None:
+        """With no failure, they were cancelled."""
+        ending = {"partial": False, "finish_reason": "error" if failure else "cancelled", "error": failure}
         for merger in self._open.values():
             sent = merger.merged()
-            ending = {"partial": False, "parts": fold([sent]), "finish_reason": "error", "error": TRUNCATED}
-            self._turns.emit(sent.model_copy(update=ending))
+            self._turns.emit(sent.model_copy(update={"parts": fold([sent]), **ending}))
         self._open.clear()

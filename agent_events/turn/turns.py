@@ -44,6 +44,9 @@ class Turns:
         """The latest final."""
         self.stream: Any = None
         """The stream itself, for a source whose items do not tell everything."""
+        self.failure: Failure | None = None
+        """Why the stream as a whole failed, if it did."""
+        self.is_cancelled = False
         self.events: list[Event] = []
         self.open: list[TurnBuilder] = []
         self.clock: Callable[[], float] = options.get("clock") or time.perf_counter
@@ -111,15 +114,16 @@ class Turns:
         if isinstance(event, LlmResponse) and not event.partial:
             self.final = event
 
-    def finish_all(self, failure: Failure | None = None, *, cancelled: bool = False) -> None:
+    def finish_all(self) -> None:
         """Ends the stream. A failure between turns, or a stream with no turn, gets a turn to carry it."""
+        failure = self.failure
         already_failed = self.final is not None and self.final.error is not None
         if not self.open and ((failure and not already_failed) or not (self.final or self.several)):
             self.begin()
         for turn in self.open[:]:
             if failure:
                 turn.fail(failure)
-            elif cancelled:
+            elif self.is_cancelled:
                 turn.cancel()
             self.finish(turn)
         if self._first_span:

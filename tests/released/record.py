@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import re
 from pathlib import Path
 
 import typer
@@ -19,17 +20,33 @@ TRANSLATORS = ("a2a", "ag_ui", "anthropic", "history", "openai_chat", "openai_re
 MODULES = ["", ".events", ".parts", ".request", ".server", ".storage", ".testing"]
 MODULES += [f".translators.{name}" for name in TRANSLATORS]
 NOT_FOR_CONSTRUCTING = ("Run", "Turns", "TurnBuilder", "OpenCall", "Decoder", "Encoder")
+# Public attributes that are set on instances, and members that only the package itself may use.
+ON_INSTANCES = {
+    "App": {"bus"},
+    "EventBus": {"store"},
+    "Run": {"answers", "author", "end", "history", "owner", "run_id", "session_id", "state"},
+    "TurnBuilder": {"provider", "usage"},
+    "Turns": {"options", "several", "stream"},
+}
+INTERNAL = {
+    "Limits": {"exceeded"},
+    "OpenCall": {"arguments", "began_after", "ended", "index", "part", "stamp", "status", "verdict", "whole"},
+    "Store": {"begin"},
+    "TurnBuilder": {"cancel", "chunk_arrived", "finish", "flush"},
+    "Turns": {"finish_all", "first_span", "flush", "share_call_ids"},
+    "Upstream": {"count_tokens", "models"},
+}
 
 
 def _signature(name, function):
-    bare = [
-        str(parameter.replace(annotation=parameter.empty)).partition("=<")[
-            0
-        ]  # a function's repr is not stable
+    given = [
+        parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name not in ("self", "cls")
     ]
-    return f"{'async ' * inspect.iscoroutinefunction(function)}{name}({', '.join(bare)})"
+    given = [parameter for parameter in given if not parameter.name.startswith("_")]
+    text = re.sub(r"=<[^,]*>", "=...", str(inspect.Signature(given)))  # a function's repr is not stable
+    return f"{'async ' * inspect.iscoroutinefunction(function)}{name}{text}"
 
 
 def _members(name, kind):
@@ -38,10 +55,11 @@ def _members(name, kind):
     elif inspect.isfunction(kind.__init__) and kind.__name__ not in NOT_FOR_CONSTRUCTING:
         yield _signature(name, kind.__init__)
     ours = [base for base in kind.__mro__ if base.__module__.startswith("agent_events")]
+    members = {member for base in ours for member in vars(base) if not member.startswith(("_", "model_"))}
     for member in sorted(
-        {member for base in ours for member in vars(base) if not member.startswith(("_", "model_"))}
+        members - INTERNAL.get(kind.__name__, set()) | ON_INSTANCES.get(kind.__name__, set())
     ):
-        value = getattr(kind, member)
+        value = getattr(kind, member, None)
         yield _signature(f"{name}.{member}", value) if inspect.isroutine(value) else f"{name}.{member}"
 
 
