@@ -172,10 +172,8 @@ async def climb(folder: str) -> None:
     with served.cluster() as cluster:
         one = await highest_rate("PostgreSQL, one worker", floor, cluster.new_database())
         two = await highest_rate("PostgreSQL, two workers", floor, cluster.new_database(), workers=2)
-    if one:
-        print(
-            f"  the second worker's gain: {two / one:.2f} times, on {os.cpu_count()} cores shared with the load"
-        )
+    gain = f"{two / one:.2f} times" if one else "unknown"
+    print(f"  the second worker's gain: {gain}, on {os.cpu_count()} cores shared with the load")
 
 
 def main(names: Iterable[str] = ()) -> None:

@@ -32,6 +32,10 @@ class Batch(NamedTuple):
     """The ids of those whose journal is no longer needed."""
     failure: Failure | None
 
+    @property
+    def size(self) -> int:
+        return sum(len(entry.body) for entry in self.entries) + sum(len(row.body) for row in self.journal)
+
 
 class Backlog:
     def __init__(self, seq: int) -> None:

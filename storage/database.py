@@ -169,17 +169,24 @@ class Database:
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
-    def among(self, column: sa.ColumnElement[str], values: Collection[str]) -> sa.ColumnElement[bool]:
-        """On PostgreSQL, one prepared statement serves any number of values."""
+    def among(
+        self, column: sa.ColumnElement[str], values: Collection[str] = (), *, name: str | None = None
+    ) -> sa.ColumnElement[bool]:
+        """On PostgreSQL, one prepared statement serves any number of values. By `name` they can come later."""
         if self.is_sqlite:
-            return column.in_(values)
-        return column == sa.any_(sa.literal(list(map(plain, values)), postgresql.ARRAY(sa.Text)))
+            return column.in_(sa.bindparam(name, list(values), expanding=True))
+        return column == sa.any_(sa.bindparam(name, list(map(plain, values)), postgresql.ARRAY(sa.Text)))
 
     def lock_sessions(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
         """All writers lock sessions before runs, and in one order, so they do not deadlock."""
         if not self.is_sqlite:
             ids = self.tables.sessions.c.id
             connection.execute(sa.select(ids).where(which).order_by(ids).with_for_update())
+
+    def retire(self, connection: sa.Connection) -> None:
+        """Closes it after this transaction, since SQLite keeps a copy of each statement's last values."""
+        if self._file and self._owns_engine:
+            connection.detach()
 
     def clock(self) -> sa.ColumnElement[float]:
         """Unix time for leases. Several machines go by their server's clock."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -172,6 +173,7 @@ def _given(column: sa.Column[Any]) -> sa.BindParameter[Any]:
     return sa.bindparam(f"new_{column.name}", type_=column.type)
 
 
+@lru_cache(maxsize=8)  # to build a statement costs more than to run it
 def _run_update(tables: Tables) -> sa.Update:
     runs = tables.runs.c
     optional = (runs.task_id, runs.author, runs.outcome, runs.error_code, runs.updated_at)
@@ -199,6 +201,7 @@ def _run_changes(addition: Addition) -> Row:
     }
 
 
+@lru_cache(maxsize=8)
 def _session_update(tables: Tables) -> sa.Update:
     sessions = tables.sessions.c
     return (

@@ -28,6 +28,7 @@ _RUNS_A_COMMIT = 500
 _RUNS_A_FLUSH = 100
 _ENTRIES_A_READ = 1000
 _SLOWEST_BYTES_A_SECOND = 4 * MIB
+_HUGE_BYTES = 2 * MIB
 
 
 class _Outdated(Exception):
@@ -41,6 +42,19 @@ def _take(queue: Queue, most: int) -> list[LiveRun]:
     return runs
 
 
+def _renewal(database: Database, seconds: float) -> sa.Executable:
+    runs = database.tables.runs
+    ours = runs.alias().c.lease
+    # In one order, since the writer and the keeper of leases may both be here.
+    locked = sa.select(ours).where(database.among(ours, name="leases")).order_by(ours).with_for_update()
+    return (
+        runs.update()
+        .where(runs.c.lease.in_(locked))
+        .values(lease_expires=database.clock() + seconds)
+        .returning(runs.c.lease, runs.c.last_seq)
+    )
+
+
 class Writer:
     def __init__(self, database: Database, watcher: Watcher, settings: Settings) -> None:
         self.settings = settings
@@ -48,6 +62,7 @@ class Writer:
         self.trouble = ""
         self._database = database
         self._watcher = watcher
+        self._renewal = _renewal(database, settings.lease)
         self._memories = Memories(settings.cache_bytes)
         self._claiming: Queue = {}
         self._due: Queue = {}
@@ -235,16 +250,7 @@ class Writer:
 
     def _renew(self, connection: sa.Connection, leases: list[str]) -> dict[str, int]:
         """Locks and extends the leases that are still ours. Returns the last seq stored under each."""
-        database, runs = self._database, self._database.tables.runs
-        ours = runs.alias().c.lease
-        # In one order, since the writer and the keeper of leases may both be here.
-        locked = sa.select(ours).where(database.among(ours, leases)).order_by(ours).with_for_update()
-        renewed = connection.execute(
-            runs.update()
-            .where(runs.c.lease.in_(locked))
-            .values(lease_expires=database.clock() + self.settings.lease)
-            .returning(runs.c.lease, runs.c.last_seq)
-        )
+        renewed = connection.execute(self._renewal, {"leases": leases})
         return {lease: last_seq for lease, last_seq in renewed}  # noqa: C416
 
     def _store(
@@ -280,6 +286,8 @@ class Writer:
             unended = database.among(tables.runs.c.lease, [run.claim.lease for run in leaving])
             recovery.close_runs(connection, database, unended, failures.storage_failure(StorageError()))
         database.notify(connection, [addition.session_id for addition in additions])
+        if any(batch.size > _HUGE_BYTES for batch in batches.values()):
+            database.retire(connection)
         if not all(run.backlog.is_current(batch) for run, batch in batches.items()):
             raise _Outdated
         return held

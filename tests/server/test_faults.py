@@ -143,3 +143,14 @@ async def test_garbage_waits_for_a_quiet_moment(monkeypatch):
         collecting.cancel()
         gc.set_threshold(*thresholds)
         gc.unfreeze()
+
+
+async def test_sqlite_keeps_no_copy_of_a_huge_turn(tmp_path):
+    closed, text = [], "x" * 2**22
+    async with Store(tmp_path / "sessions.db") as store:
+        sa.event.listen(store._database.engine.sync_engine, "close_detached", closed.append)
+        for answer, retired in (("Small.", False), (text, True)):
+            async with EventBus(store).run() as run:
+                await run.turn([chunk("stop", content=answer)])
+            assert bool(closed) == retired
+        assert [turn.message.text for turn in await store.turns()] == [text, "Small."]
