@@ -113,9 +113,10 @@ async def measure(plan: Plan, db: str | None = None, workers: int = 1) -> tuple[
         endings += ends
         is_stored = stored is None or [(each.text, each.error) for each in stored[prompt]] == [(text, None)]
         lost += not (len(ends) == 1 and [word for _, word in words] == text.split() and is_stored)
-    starts = [turn.reached_model - turn.opened for turn in turns.values()]
-    last_start = max(turn.reached_model for turn in turns.values())
-    concurrent = sum(turn.finished > last_start for turn in turns.values())
+    served_turns = [turn for turn in turns.values() if turn.words]
+    starts = [turn.reached_model - turn.opened for turn in served_turns]
+    changes = [change for turn in served_turns for change in ((turn.reached_model, 1), (turn.finished, -1))]
+    concurrent = max(itertools.accumulate(step for _, step in sorted(changes)), default=0)
     return Result(delays, starts, endings, lost, concurrent), cpu, peak
 
 
@@ -126,7 +127,7 @@ async def hold_steady(folder: str) -> None:
     added = result.ms(0.99) - floor.ms(0.99)
     print(f"{STREAMS:,} streams at {RATE} chunks a second, Chat to AG-UI, on a SQLite file")
     print(f"  at once: {result.concurrent:,}; target {STREAMS:,}: {verdict(result.concurrent == STREAMS)}")
-    print(f"  turns lost or changed: {result.lost}; target 0: {verdict(not result.lost)}")
+    print(f"  turns refused, lost or changed: {result.lost}; target 0: {verdict(not result.lost)}")
     print(f"  a chunk, p50: {result.ms(0.5):.1f} ms; floor {floor.ms(0.5):.1f} ms")
     print(
         f"  a chunk, p99: {result.ms(0.99):.1f} ms; floor {floor.ms(0.99):.1f} ms; "

@@ -172,7 +172,7 @@ class Database:
     def among(
         self, column: sa.ColumnElement[str], values: Collection[str] = (), *, name: str | None = None
     ) -> sa.ColumnElement[bool]:
-        """On PostgreSQL, one prepared statement serves any number of values. By `name` they can come later."""
+        """On PostgreSQL, one statement serves any number of values. With `name`, they come later."""
         if self.is_sqlite:
             return column.in_(sa.bindparam(name, list(values), expanding=True))
         return column == sa.any_(sa.bindparam(name, list(map(plain, values)), postgresql.ARRAY(sa.Text)))

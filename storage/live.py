@@ -16,6 +16,8 @@ from agent_events.storage.memory import Memory
 if TYPE_CHECKING:
     from agent_events.storage.writer import Writer
 
+_MOST_TIMEOUTS = 6
+
 
 class LiveRun:
     def __init__(
@@ -82,8 +84,13 @@ class LiveRun:
             backlog.shown_seq = backlog.seq
 
     async def _wait(self, is_done: Callable[[], bool]) -> None:
-        seconds = self._writer.settings.commit_timeout
-        if not (await self._within(seconds, is_done) or await self._within(self._writer.grace(), is_done)):
+        writer, seconds = self._writer, self._writer.settings.commit_timeout
+        # On an overloaded loop the writer is slow though the database is well, and that must fail no run.
+        for _ in range(_MOST_TIMEOUTS):
+            commits = writer.commits
+            if await self._within(seconds, is_done) or writer.trouble or writer.commits == commits:
+                break
+        if not await self._within(writer.grace(), is_done):
             self._fail(
                 StorageError(f"No write was confirmed in {seconds:g} s. {self._writer.trouble}".strip())
             )
@@ -91,6 +98,8 @@ class LiveRun:
             raise self.error
 
     async def _within(self, seconds: float, is_done: Callable[[], bool]) -> bool:
+        if self.error or is_done():
+            return True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not (self.error or is_done()):

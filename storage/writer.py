@@ -60,6 +60,7 @@ class Writer:
         self.settings = settings
         self.runs: set[LiveRun] = set()
         self.trouble = ""
+        self.commits = 0
         self._database = database
         self._watcher = watcher
         self._renewal = _renewal(database, settings.lease)
@@ -217,6 +218,7 @@ class Writer:
         verdicts = await self._database.write(
             lambda connection: claim_all(connection, self._database, claims, self.settings.lease)
         )
+        self.commits += 1
         for run, verdict in zip(runs, verdicts, strict=True):
             if isinstance(verdict, Grant):
                 run.take(verdict)
@@ -235,6 +237,7 @@ class Writer:
             return
         leaving = [run for run in batches if run.is_released]
         held = await self._database.write(lambda connection: self._store(connection, batches, leaving))
+        self.commits += 1
         for run, batch in batches.items():
             if run.claim.lease not in held:
                 self._dispossess(run)

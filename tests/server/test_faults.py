@@ -87,6 +87,24 @@ async def test_a_huge_turn_that_is_slow_to_store_fails_no_run(monkeypatch, tmp_p
         assert [await answer("Small."), await huge] == ["completed", "completed"]
 
 
+async def test_a_long_queue_for_a_database_that_is_well_fails_no_run(monkeypatch, tmp_path):
+    write = Database.write
+
+    async def slow(database, work, **options):
+        await asyncio.sleep(0.15)
+        return await write(database, work, **options)
+
+    async def converse():
+        async with EventBus(store).run() as run:
+            pass
+        return run.end.outcome
+
+    monkeypatch.setattr(writer, "_RUNS_A_COMMIT", 1)
+    async with Store(tmp_path / "sessions.db", commit_timeout=1.5) as store:
+        monkeypatch.setattr(Database, "write", slow)
+        assert await asyncio.gather(*(converse() for _ in range(8))) == ["completed"] * 8
+
+
 async def test_in_a_crowd_runs_take_turns_at_the_journal(monkeypatch, tmp_path):
     written, may_end = [], asyncio.Event()
 
