@@ -13,6 +13,7 @@ from agent_events.streams import aclose_source
 KEEP_ALIVE_SECONDS = 15.0
 # After this many keep-alive periods with a frame that the client will not take, it is dropped.
 _STALLED_PERIODS = 8
+STALLED_SECONDS = KEEP_ALIVE_SECONDS * _STALLED_PERIODS
 
 T = TypeVar("T")
 
