@@ -26,7 +26,7 @@ lint: | $(UV)
 	$(RUN) lint-imports
 
 format: | $(UV)
-	$(RUN) ruff check --fix .
+	$(RUN) ruff check --fix-only .
 	$(RUN) ruff format .
 
 test-frameworks: $(NODE_MODULES) | $(UV)

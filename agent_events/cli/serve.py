@@ -49,7 +49,9 @@ def serve(
     timeout: Annotated[
         float, _flag("timeout", _UPSTREAM, "Seconds of silence that fail a turn.", min=0.01)
     ] = 300,
-    replay_delay: Annotated[float, _flag("replay-delay", _UPSTREAM, "Seconds between frames.", min=0)] = 0,
+    replay_delay: Annotated[
+        float, _flag("replay-delay", _PROCESS, "Seconds between replayed frames.", min=0)
+    ] = 0,
     db: Db = "agent-events.db",
     table_prefix: TablePrefix = "",
     name: Annotated[str, _flag("name", _PROCESS, "On the A2A card and in /v1/models.")] = "agent-events",

@@ -14,6 +14,7 @@ from agent_events.server.refusals import json_body, json_response
 from agent_events.server.service import Service, check_ids
 from agent_events.server.streaming import EventStream
 from agent_events.storage import Cursor
+from agent_events.storage.cursor import Place
 from agent_events.subscription import Subscription
 from agent_events.translators.ag_ui import AgUiEncoder
 from agent_events.translators.ag_ui.restoring import RestoringEncoder
@@ -64,6 +65,8 @@ class AgUi:
         if cursor:
             # A wrong cursor gets its status now, before the stream's headers are out.
             await _with_client_keys(self._caught_up(thread_id, cursor, owner, version))
+            if await self._is_at_end(thread_id, cursor, owner):
+                return Response(status_code=204)  # which tells an `EventSource` not to come back
             return EventStream(self._resumed(thread_id, cursor, owner, version))
         past = [event async for event in self._store.replay(thread_id, owner=owner, branch=True)]
         return EventStream(self._restored(RestoringEncoder(past, version), thread_id, owner))
@@ -74,6 +77,11 @@ class AgUi:
         async for event in self._store.replay(thread_id, until=cursor, owner=owner):
             encoder.feed(event)
         return encoder
+
+    async def _is_at_end(self, thread_id: str, cursor: str, owner: str | None) -> bool:
+        [latest] = await self._store.runs(session_id=thread_id, owner=owner, limit=1)
+        place = Place(cursor)
+        return place.events is None and place.is_in(latest.id)
 
     async def _resumed(
         self, thread_id: str, cursor: str, owner: str | None, version: str

@@ -23,14 +23,14 @@ from agent_events.server.replay import Replay
 from agent_events.server.service import Service, check_ids
 from agent_events.server.streaming import EventStream, while_connected
 from agent_events.server.token_estimate import estimated_tokens
-from agent_events.server.upstream import Upstream, UpstreamRefusal
+from agent_events.server.upstream import ANTHROPIC_BETAS, Upstream, UpstreamRefusal
 from agent_events.subscription import Subscription
 from agent_events.translators.history import read_request
 from agent_events.translators.provider.encoder import ProviderEncoder
 
 # How long the headers wait for the first content, so that an early failure can still have its HTTP status.
 _STATUS_SECONDS = 30
-_STATUSES = {"timeout": 504, "storage_error": 503, "cancelled": 503, "agent_error": 500}
+_STATUSES = {"timeout": 504, "storage_error": 503, "cancelled": 503, "agent_error": 500, "interrupted": 409}
 
 T = TypeVar("T")
 
@@ -55,9 +55,9 @@ class Gateway:
         body = await json_body(http)
         request = read_request(body, protocol)
         encoder = self._encoder(protocol, request, body)
-        run, events = await self._start(
-            request, owner_of(http), has_instructions=bool(body.get("instructions"))
-        )
+        _pass_on_betas(http, protocol)
+        unstored = 1 if protocol == "openai-responses" and body.get("instructions") else 0
+        run, events = await self._start(request, owner_of(http), unstored)
         try:
             opening = await while_connected(http.receive, _opening(events, encoder, request.stream))
         except BaseException:
@@ -83,12 +83,12 @@ class Gateway:
         encoder: ProviderEncoder = registry.TARGETS.load(protocol)(tools=tools, **options)
         return encoder
 
-    async def _start(
-        self, request: Request, owner: str | None, *, has_instructions: bool
-    ) -> tuple[Run, Subscription]:
-        """A request is a session of its own, unless it follows the latest response of another."""
-        # Instructions hold for one response only, so they stay out of the session.
-        instructions, given = request.messages[:has_instructions], request.messages[has_instructions:]
+    async def _start(self, request: Request, owner: str | None, unstored: int) -> tuple[Run, Subscription]:
+        """A request is a session of its own, unless it follows the latest response of another.
+
+        Its first `unstored` messages are instructions, which hold for one response only.
+        """
+        instructions, given = request.messages[:unstored], request.messages[unstored:]
         settings = request.model_copy(update={"messages": instructions, "previous_response_id": None})
 
         async def start(session_id: str | None, *messages: Message) -> tuple[Run, Subscription]:
@@ -132,6 +132,7 @@ class Gateway:
         body = await json_body(http)
         request = read_request({"max_tokens": 1, **body}, "anthropic")
         if self._upstream and self._upstream.protocol == "anthropic":
+            _pass_on_betas(http, "anthropic")
             return json_response(await _passed_on(self._upstream.count_tokens(body)))
         return json_response({"input_tokens": estimated_tokens(request)})
 
@@ -155,6 +156,11 @@ class Gateway:
         ]
         edges = {"first_id": names[0], "last_id": names[-1]} if names else {}
         return json_response({"object": "list", "data": models, "has_more": False, **edges})
+
+
+def _pass_on_betas(http: HttpRequest, protocol: str) -> None:
+    """The run's task inherits this request's context."""
+    ANTHROPIC_BETAS.set(",".join(http.headers.getlist("anthropic-beta")) if protocol == "anthropic" else "")
 
 
 async def _opening(events: Subscription, encoder: ProviderEncoder, stream: bool) -> bytes | None:

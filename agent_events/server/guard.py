@@ -9,6 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from agent_events.errors import StorageError
 from agent_events.server.access import OWNER, Access
 from agent_events.server.refusals import Refusal, as_refusal, refusal_response, route_of
+from agent_events.server.service import check_ids
+from agent_events.translators.history import RequestError
 
 HEALTH_ROUTE = "/healthz"
 CARD_ROUTE = "/.well-known/agent-card.json"
@@ -35,9 +37,10 @@ class Guard:
                 self._access.check_place(request)
             if route not in (HEALTH_ROUTE, CARD_ROUTE):
                 scope[OWNER] = await self._access.owner(request)
+                check_ids(scope[OWNER])
                 receive = _replaying(await self._body(request), receive)
             await self._start()
-        except (Refusal, StorageError, ClientDisconnect) as error:
+        except (Refusal, RequestError, StorageError, ClientDisconnect) as error:
             await refusal_response(scope, as_refusal(error))(scope, receive, send)
             return
         # An application that mounts us may have a span of its own, which stays the parent.

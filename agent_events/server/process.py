@@ -33,7 +33,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Settings(BaseModel):
-    """The flags of `serve`. With no agent, upstream or replay, they describe `console`."""
+    """The flags of `serve`. `console` has only the first few, and runs nothing that the rest would affect."""
 
     db: str
     host: str

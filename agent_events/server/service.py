@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_events.bus import EventBus
+from agent_events.events import LlmResponse, ToolResult
 from agent_events.run import Run
 from agent_events.server.refusals import Refusal
 from agent_events.server.upstream import Upstream
@@ -17,7 +18,7 @@ from agent_events.subscription import Subscription
 from agent_events.translators.history import RequestError
 
 ServedAgent = Callable[[Run], Any]
-"""`async def agent(run)`. If it returns a stream, or is a generator, that stream is the run's turn."""
+"""`async def agent(run)`. What it returns or yields, as `Run.turn` takes it, is one more turn."""
 
 _RETRY_SOON = {"retry-after": "1"}
 
@@ -59,7 +60,8 @@ class Service:
         assert self.agent is not None
         result = self.agent(run)
         result = await result if inspect.isawaitable(result) else result
-        if hasattr(result, "__aiter__") or hasattr(result, "__next__") or isinstance(result, str):
+        # An agent may end with `return await run.turn(...)`, whose result is out already.
+        if result is not None and not isinstance(result, LlmResponse | ToolResult):
             await run.turn(result)
 
     def check_serving(self) -> None:
@@ -93,5 +95,7 @@ def check_ids(*ids: str | None) -> None:
     try:
         for given in ids:
             check_name("id", given)
+            if given and "\n" in given:  # no route could match it
+                raise ValueError("The id must not hold a line break.")
     except ValueError as error:
         raise RequestError(str(error)) from error

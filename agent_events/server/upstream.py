@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from opentelemetry import propagate
 from yarl import URL
 
 from agent_events.errors import StreamFault
+from agent_events.failures import conceal
 from agent_events.jsontext import dump, parse_object
 from agent_events.options import Options, check_options
 from agent_events.request import Request
@@ -24,6 +26,9 @@ _CONNECT_SECONDS = 10
 _FIRST_BACKOFF_SECONDS = 0.25
 _PASSING_STATUSES = (502, 503, 504)
 _RETRY_HEADERS = ("retry-after", "retry-after-ms")
+
+ANTHROPIC_BETAS: ContextVar[str] = ContextVar("anthropic_betas", default="")
+"""A client's `anthropic-beta` header, which enables fields of its body that we pass on."""
 
 
 class _Api(NamedTuple):
@@ -76,7 +81,8 @@ class Upstream:
         self.model = model
         self._api = _APIS[protocol]
         self._base = _base_url(url, self._api)
-        self._key = key
+        self._key = (key or "").strip()
+        conceal(self._key)
         self._dialect = dialect
         self._options: Options = {"source": protocol, "markup": markup, "think": think}
         self._timeout = timeout
@@ -113,7 +119,10 @@ class Upstream:
             return [self.model]
         listing = await self._ask("GET", "models")
         entries = listing.get("data") or listing.get("models") or ()
-        return [entry.get("id") or entry["name"].removeprefix("models/") for entry in entries]
+        try:
+            return [entry.get("id") or entry["name"].removeprefix("models/") for entry in entries]
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UpstreamRefusal(502, {"message": "The upstream's answer is no list of models."}) from error
 
     async def count_tokens(self, body: dict[str, Any]) -> dict[str, Any]:
         """For an Anthropic upstream only."""
@@ -158,7 +167,7 @@ class Upstream:
         watchdog = Watchdog(self._timeout, lambda: content.set_exception(self._silence()))
         try:
             while data:
-                yield self._without_key(data) if self._key and b'"error' in data else data
+                yield data
                 watchdog.since = time.monotonic()
                 data = await content.readany()
                 watchdog.since = None
@@ -208,6 +217,8 @@ class Upstream:
         headers = {"content-type": "application/json"}
         if self.protocol == "anthropic":
             headers["anthropic-version"] = "2023-06-01"
+            if betas := ANTHROPIC_BETAS.get():
+                headers["anthropic-beta"] = betas
         if self._key:
             name = self._api.key_header
             headers[name] = f"Bearer {self._key}" if name == "authorization" else self._key
@@ -218,15 +229,12 @@ class Upstream:
         data = b""
         while len(data) < _ERROR_BODY_BYTES and (more := await response.content.readany()):
             data += more
-        text = self._without_key(data).decode(errors="replace").strip()
-        # Gemini puts its error in an array.
-        body = parse_object(text.removeprefix("[").removesuffix("]")) or {"message": "The upstream refused."}
+        text = data.decode(errors="replace").strip()
+        # Gemini puts its error in an array, and a proxy's page says nothing that its status does not.
+        said = text if text and not text.startswith("<") else "The upstream refused."
+        body = parse_object(text.removeprefix("[").removesuffix("]")) or {"message": said}
         headers = {name: response.headers[name] for name in _RETRY_HEADERS if name in response.headers}
         return UpstreamRefusal(response.status, body, headers)
-
-    def _without_key(self, data: bytes) -> bytes:
-        """Providers quote a wrong key back. A stand-in such as `none` is too short to tell from words."""
-        return data.replace(self._key.encode(), b"[redacted]") if self._key and len(self._key) >= 8 else data
 
 
 def _base_url(url: str, api: _Api) -> URL:

@@ -7,6 +7,7 @@ from a2a import types as a2a
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
+from agent_events.events import Interrupt
 from tests.support.a2a import a2a_client, last_status, message, result_part, text_of, updates_of
 from tests.support.conversations import RESULT
 from tests.support.model import STALL, says
@@ -85,3 +86,19 @@ async def test_tasks_are_listed_by_context_and_state_in_pages(serve, model):
         assert await listed(status=State.TASK_STATE_INPUT_REQUIRED) == [ids[1]]
         with pytest.raises(errors.InvalidParamsError):
             await listed(page_token="nonsense")
+
+
+async def test_a_message_that_comes_twice_is_answered_once(serve, model):
+    async with a2a_client((await serve()).url) as client:
+        sent = message("Hi", contextId="c")
+        await updates_of(client.send_message(sent))
+        with pytest.raises(errors.InvalidRequestError, match="already received"):
+            await updates_of(client.send_message(sent))
+    assert len(model.requests) == 1
+
+
+async def test_a_task_can_be_cancelled_after_its_context_moved_on(serve):
+    async with a2a_client((await serve(lambda run: run.publish(Interrupt(reason="approval")))).url) as client:
+        first, _ = [await updates_of(client.send_message(message("Hi", contextId="c"))) for _ in range(2)]
+        cancelled = await client.cancel_task(a2a.CancelTaskRequest(id=first[0]["task"]["id"]))
+    assert cancelled.status.state == State.TASK_STATE_CANCELED

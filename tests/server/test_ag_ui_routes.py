@@ -69,6 +69,7 @@ async def test_every_last_event_id_resumes_with_nothing_lost_or_doubled(serve):
         resumed = ag_ui_client(before + after)
         assert (resumed["messages"], resumed["ending"]) == (expected["messages"], expected["ending"])
 
+    assert (await http.get(EVENTS, headers={"last-event-id": points[-1][0]})).status_code == 204
     await http.post("/ag-ui", json=run_input(question, *expected["messages"], user("Again?")))
     later = (await http.get(EVENTS, headers={"last-event-id": points[-1][0]})).content
     assert contents(ag_ui_client(later))[0] == ("user", "Again?")
@@ -155,5 +156,5 @@ async def test_bad_requests_get_their_status(serve):
         "/ag-ui/threads/%00/events": 400,
     }
     assert {path: (await http.get(path)).status_code for path in gets} == gets
-    for thread in ("", "a\0", "x" * 999, 7):
+    for thread in ("", "a\0", "a\nb", "x" * 999, 7):
         assert (await http.post("/ag-ui", json=run_input(thread=thread))).status_code == 400

@@ -108,10 +108,11 @@ async def test_text_reaches_the_client_before_the_turn_ends(serve, model):
 
 async def test_the_upstreams_key_and_address_stay_secret(serve, model, caplog, tmp_path):
     caplog.set_level(logging.DEBUG)
-    http = await serve(Upstream(model.url, key=KEY))
+    http = await serve(Upstream(model.url, key=f"{KEY}\n"))
+    revoked = sse({"error": {"message": f"Revoked {KEY}"}})
     model.script = [
         refusal(401, f"Wrong key {KEY} for {model.url}/v1"),
-        [sse({"error": {"message": f"Revoked {KEY}"}})],
+        [revoked[:-25], 0.05, revoked[-25:]],
         web.Response(status=307, headers={"location": f"{model.url}/elsewhere"}),
     ]
     answers = [
@@ -192,3 +193,24 @@ async def test_what_the_upstream_cannot_express_is_refused(serve, model):
         "/v1/responses", json={"input": "Hi", "tools": [{"type": "web_search"}]}
     )
     assert (answer.status_code, "web_search" in answer.text, model.requests) == (400, True, [])
+
+
+async def test_betas_go_on_with_their_fields(serve, model):
+    client = anthropic_client((await serve(Upstream(model.url, protocol="anthropic"))).url)
+    await client.beta.messages.create(**HELLO, max_tokens=9, betas=["one", "two"])
+    await client.messages.create(**HELLO, max_tokens=9)
+    assert [request.headers.get("anthropic-beta") for request in model.requests] == ["one,two", None]
+
+
+async def test_a_refusal_in_plain_text_keeps_its_cause(serve, model):
+    model.script = [web.Response(status=400, text="The prompt is too long.")]
+    answer = await (await serve()).post("/v1/chat/completions", json=HELLO)
+    assert (answer.status_code, "too long" in answer.json()["error"]["message"]) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("returned", "status"), [("Hi", 200), ([chunk("stop", content="Hi")], 200), (7, 500)]
+)
+async def test_what_an_agent_returns_is_a_turn_or_an_error(serve, returned, status):
+    answer = await (await serve(lambda run: returned)).post("/v1/chat/completions", json=HELLO)
+    assert (answer.status_code, '"Hi"' in answer.text) == (status, status == 200)

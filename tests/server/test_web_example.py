@@ -8,7 +8,8 @@ from tests.support.serving import serving
 
 ANSWERS = "[...document.querySelectorAll('.assistant')].map((bubble) => bubble.textContent)"
 PAINTED = [
-    'Painting the page for you. Text and this call arrive mixed, as one message. set_accent({"colour": "green"})'
+    "Painting the page for you. Text and this call arrive mixed, as one message. "
+    'set_accent({"colour": "green"})'
     "\n→ The accent is now green.",
     "The accent is now green. ",
 ]

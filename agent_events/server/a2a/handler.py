@@ -5,7 +5,7 @@ already, with their leases, cancellation and followers, so this one reads tasks 
 """
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from datetime import UTC
 from typing import Any, NoReturn, cast
 
@@ -16,6 +16,7 @@ from a2a.server.request_handlers.request_handler import validate_request_params
 from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
+from agent_events.errors import ConflictError, NotFoundError
 from agent_events.events import Answer, LlmResponse
 from agent_events.ids import new_id
 from agent_events.run import Run
@@ -109,9 +110,19 @@ class StoredTaskHandler(RequestHandler):
                         message=f"The task is {latest.outcome or 'running'}."
                     )
                 message.context_id = latest.session_id
+            if message.context_id:
+                await self._check_is_new(message, owner)
             message.task_id, message.context_id = message.task_id or new_id(), message.context_id or new_id()
             run = run_for(self._service.bus, params, owner, earlier=[])
             return run, await self._service.start(run)
+
+    async def _check_is_new(self, message: a2a.Message, owner: str | None) -> None:
+        """A retry must not make the model answer twice."""
+        check_ids(message.context_id)
+        with suppress(NotFoundError):
+            for stored in await self._store.history(message.context_id, owner=owner):
+                if stored.message.message_id == message.message_id:
+                    raise ConflictError(f"The message {message.message_id!r} was already received.")
 
     @validate_request_params
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
@@ -187,17 +198,26 @@ class StoredTaskHandler(RequestHandler):
                     pass
                 loaded = await self._load(params.id, context)
             if loaded.task.status.state == _WAITING:
-                # A task's state is that of its latest run, so one more run records the cancellation.
                 answers = [
                     Answer(interrupt_id=each.interrupt_id, cancelled=True) for each in loaded.interrupts
                 ]
-                bus = self._service.bus
-                async with bus.run(loaded.run.session_id, answers, task_id=params.id, owner=owner) as run:
-                    run.cancel()
+                try:
+                    await self._record_cancellation(loaded, answers, owner)
+                except ConflictError:  # another task of the context may have answered them
+                    await self._record_cancellation(loaded, [], owner)
                 loaded = await self._load(params.id, context)
         if loaded.task.status.state != a2a.TaskState.TASK_STATE_CANCELED:
             raise errors.TaskNotCancelableError
         return loaded.task
+
+    async def _record_cancellation(
+        self, loaded: LoadedTask, answers: list[Answer], owner: str | None
+    ) -> None:
+        """A task's state is that of its latest run, so this takes one more."""
+        async with self._service.bus.run(
+            loaded.run.session_id, answers, task_id=loaded.task.id, owner=owner
+        ) as run:
+            run.cancel()
 
     async def _no_push_notifications(self, params: Any, context: ServerCallContext) -> NoReturn:
         """They would let a request choose an address for the server to call."""
