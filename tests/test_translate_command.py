@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -77,3 +78,9 @@ def test_an_export_does_not_overwrite_a_database(tmp_path):
     run("translate", MIXED.path, "--to", "message", "--db", db, "--session", "s1")
     assert run("export", "--db", db, "-o", db).returncode == 2
     assert b"s1" in run("sessions", "list", "--db", db).stdout
+
+
+def test_a_captured_run_brings_the_client_its_messages_and_state():
+    done = run("translate", Path(__file__).parent / "released/0.1/events.jsonl", "--to", "ag-ui")
+    seen = ag_ui_client(done.stdout)
+    assert (seen["messages"][0]["role"], seen["state"]) == ("user", {"count": 2})

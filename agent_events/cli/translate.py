@@ -74,7 +74,9 @@ def _read_tools(path: Path | None) -> Any:
 def _target_options(target: str, session: str | None, options: Options) -> dict[str, Any]:
     if target == "openai-chat":
         return {"include_usage": True, "token_ids": options["token_ids"]}
-    return {"session_id": session} if target in ("ag-ui", "a2a") else {}
+    if target == "ag-ui":  # no client holds the messages and the state that a captured run was given
+        return {"session_id": session, "inputs": True}
+    return {"session_id": session} if target == "a2a" else {}
 
 
 def _reads(file: BinaryIO) -> Iterator[bytes]:

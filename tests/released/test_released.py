@@ -50,7 +50,7 @@ def assert_same_events(events, release, *, deltas):
 def test_its_events_file_opens_whole(release):
     events = list(wrap([(release / "events.jsonl").read_bytes()]))
     assert_same_events(events, release, deltas=True)
-    assert ag_ui_client(encode(events, "ag-ui"))["ending"]["outcome"]["type"] == "interrupt"
+    assert ag_ui_client(encode(events, "ag-ui", inputs=True))["ending"]["outcome"]["type"] == "interrupt"
 
 
 @each_release
