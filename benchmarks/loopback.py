@@ -12,7 +12,10 @@ from typing import Any
 import httptools
 
 HOST = "127.0.0.1"
-_HEADERS = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_HEADERS = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
+    b"transfer-encoding: chunked\r\nconnection: close\r\n\r\n"
+)
 
 
 def chat_chunk(delta: dict[str, Any], finish: str | None = None) -> bytes:

@@ -17,6 +17,7 @@ from agent_events.limits import MIB
 from agent_events.storage import migrations
 from agent_events.storage.keepalive import drop_when_silent
 from agent_events.storage.schema import Tables, plain
+from agent_events.storage.writing_thread import WritingThread
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
@@ -30,6 +31,7 @@ _DRIVERS = {
 # Connection lost, read-only standby, deadlock, out of resources, lock not free, shutdown, I/O.
 _PASSING_STATES = ("08", "25", "40", "53", "55", "57", "58")
 _PASSING_SQLITE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")
+_SQLITE_OPTIONS: dict[str, Any] = {"hide_parameters": True, "connect_args": {"timeout": 2}}
 _NOTIFY = sa.text("SELECT count(pg_notify(:channel, topic)) FROM unnest(CAST(:topics AS text[])) AS topic")
 
 
@@ -53,6 +55,7 @@ class Database:
         has_one_connection = isinstance(self.engine.pool, sa.StaticPool)
         self._reading = self._writing if has_one_connection else nullcontext()
         self._running: set[asyncio.Future[Any]] = set()
+        self._thread: WritingThread | None = None
         self._is_open = False
 
     @property
@@ -67,7 +70,7 @@ class Database:
             return _postgresql_engine(url, lease)
         if self.read_only and self._file:
             url = url.set(database=self._file.absolute().as_uri(), query={"mode": "ro", "uri": "true"})
-        engine = create_async_engine(url, hide_parameters=True, connect_args={"timeout": 2})
+        engine = create_async_engine(url, **_SQLITE_OPTIONS)
         if not self.read_only:
             sa.event.listen(engine.sync_engine, "connect", _make_durable)
         return engine
@@ -76,6 +79,10 @@ class Database:
         if not create and self._file and not self._file.is_file():
             raise StorageError(f"There is no database at {self.name}.")
         self._is_open = True
+        if self._file and self._owns_engine and not (self.read_only or self._thread):
+            engine = sa.create_engine(self._url.set(drivername="sqlite"), **_SQLITE_OPTIONS)
+            sa.event.listen(engine, "connect", _make_durable)
+            self._thread = WritingThread(engine)
         # Processes that open one SQLite file at once find it locked. A server that is down is told at once.
         revision = await self.read(
             lambda connection: migrations.revision_of(connection, self.tables),
@@ -95,6 +102,9 @@ class Database:
             await asyncio.wait(self._running, timeout=5)
         for task in self._running:
             task.cancel()
+        if thread := self._thread:
+            self._thread = None
+            await thread.stop()
         if self._owns_engine:
             await self.engine.dispose()
 
@@ -103,7 +113,7 @@ class Database:
         return await self._retry(lambda: self._transact(work, writes=False), patience)
 
     async def write(self, work: Work[T], *, patience: float = 0) -> T:
-        """`work` must be idempotent, since a commit can land and still be reported as failed."""
+        """`work` may run in a thread. It must be idempotent: a commit can land and be reported as failed."""
         self.check_writable()
         return await self._retry(lambda: self._transact(work, writes=True), patience)
 
@@ -135,6 +145,8 @@ class Database:
 
     async def _transact(self, work: Work[T], *, writes: bool) -> T:
         try:
+            if writes and self._thread:
+                return await self._thread.transact(work)
             async with self._writing if writes else self._reading, self.engine.connect() as connection:
                 await self._begin(connection, writes)
                 result = await connection.run_sync(work)
@@ -185,7 +197,7 @@ class Database:
 
     def retire(self, connection: sa.Connection) -> None:
         """Closes it after this transaction, since SQLite keeps a copy of each statement's last values."""
-        if self._file and self._owns_engine:
+        if self._thread:
             connection.detach()
 
     def clock(self) -> sa.ColumnElement[float]:

@@ -90,7 +90,7 @@ class LiveRun:
             commits = writer.commits
             if await self._within(seconds, is_done) or writer.trouble or writer.commits == commits:
                 break
-        if not await self._within(writer.grace(), is_done):
+        if not (self.error or is_done() or await self._within(writer.grace(), is_done)):
             self._fail(
                 StorageError(f"No write was confirmed in {seconds:g} s. {self._writer.trouble}".strip())
             )

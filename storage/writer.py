@@ -19,13 +19,13 @@ from agent_events.storage.database import Database, Unavailable
 from agent_events.storage.live import LiveRun
 from agent_events.storage.log import Addition
 from agent_events.storage.memory import Memories
+from agent_events.storage.pace import Pace
 from agent_events.storage.settings import Settings
 from agent_events.storage.watcher import Watcher
 
 Queue = dict[LiveRun, None]
 
 _RUNS_A_COMMIT = 500
-_RUNS_A_FLUSH = 100
 _ENTRIES_A_READ = 1000
 _SLOWEST_BYTES_A_SECOND = 4 * MIB
 _HUGE_BYTES = 2 * MIB
@@ -65,6 +65,7 @@ class Writer:
         self._watcher = watcher
         self._renewal = _renewal(database, settings.lease)
         self._memories = Memories(settings.cache_bytes)
+        self._pace = Pace()
         self._claiming: Queue = {}
         self._due: Queue = {}
         self._soon: Queue = {}
@@ -118,12 +119,12 @@ class Writer:
             self._flush_later()
 
     def _flush_later(self) -> None:
+        self._pace.start_measuring()
         self._timer = asyncio.get_running_loop().call_later(self.settings.flush_interval, self._flush)
 
     def _flush(self) -> None:
-        """In a crowd, runs take turns, so that the journal's cost has a bound and no stream waits for it."""
         self._timer = None
-        for run in _take(self._soon, _RUNS_A_FLUSH):
+        for run in _take(self._soon, self._pace.runs_to_flush(len(self._soon))):
             self.write_now(run)
         if self._soon:
             self._flush_later()
@@ -174,6 +175,8 @@ class Writer:
                 await asyncio.sleep(pause)
             else:
                 self.trouble, pause = "", 0.0
+                if rest := self._pace.pause(len(self.runs) - len(self._due) - len(self._claiming)):
+                    await asyncio.sleep(rest)
             if self._due or self._claiming:
                 self._has_work.set()
 

@@ -11,7 +11,7 @@ from functools import partial
 
 import asyncpg
 import pytest
-from sqlalchemy.ext.asyncio import AsyncConnection
+import sqlalchemy as sa
 
 from agent_events import ConflictError, EventBus, StorageError
 from agent_events.eventlines import read_event
@@ -206,14 +206,14 @@ async def test_a_final_told_as_failed_is_stored_as_failed(database):
 
 def lose_acknowledgements(monkeypatch, is_lost):
     """Commits land, and are then reported as failed."""
-    commit = AsyncConnection.commit
+    commit = sa.Connection.commit
 
-    async def unheard(connection):
-        await commit(connection)
+    def unheard(connection):
+        commit(connection)
         if is_lost():
             raise ConnectionResetError
 
-    monkeypatch.setattr(AsyncConnection, "commit", unheard)
+    monkeypatch.setattr(sa.Connection, "commit", unheard)
 
 
 async def test_retried_commits_make_no_duplicates(database, monkeypatch):
