@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator
 from agent_events.events import LlmResponse
 from agent_events.parts import Annotation, Part, Reasoning, Text, ToolCall, ToolCallDelta
 
+# Tokens are short, and a string for each would take ten times their size.
+_PIECE_CHARACTERS = 512
+
 
 class DeltaMerger:
     """Collects one turn's deltas as a single delta that means the same."""
@@ -18,6 +21,17 @@ class DeltaMerger:
         self._token_ids: list[int] = []
         self.add(first)
 
+    def extend(self, delta: LlmResponse) -> bool:
+        """The quick way for the usual delta, which only makes one known part longer. It takes no other."""
+        if len(parts := delta.parts) != 1 or delta.token_ids:
+            return False
+        if (pieces := self._growing.get(parts[0].index)) is None or (piece := piece_of(parts[0])) is None:
+            return False
+        if len(pieces[-1]) >= _PIECE_CHARACTERS:
+            return False
+        pieces[-1] += piece
+        return True
+
     def add(self, delta: LlmResponse) -> int:
         """Returns about how many bytes of memory that took."""
         size = 0
@@ -30,8 +44,7 @@ class DeltaMerger:
             if (pieces := self._growing.get(part.index)) is None:
                 pieces = self._growing[part.index] = []
                 self._slots.append((part, pieces))
-            # Tokens are short, and a string for each would take ten times their size.
-            if pieces and len(pieces[-1]) < 512:
+            if pieces and len(pieces[-1]) < _PIECE_CHARACTERS:
                 pieces[-1] += piece
             else:
                 pieces.append(piece)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from copy import deepcopy
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from agent_events import failures, telemetry
@@ -76,7 +77,7 @@ class Run:
         self._given = given
         self._whole_history = whole_history
         self._request = request
-        self._outlet = Outlet(lambda event: bus._notify(self, event))
+        self._outlet = Outlet(partial(bus._notify, self))
         self._ledger = Ledger()
         self._used_call_ids: set[str] = set()
         self._tools = Tools()

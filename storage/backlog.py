@@ -57,8 +57,10 @@ class Backlog:
         return bool(self._entries or self._journal or self._unsealed)
 
     def add_delta(self, delta: LlmResponse) -> None:
-        turn = self._turns.get(delta.message_id) or self._open_turn(delta.message_id)
         merger = self._merging.get(delta.message_id)
+        if merger is not None and merger.extend(delta):
+            return
+        turn = self._turns.get(delta.message_id) or self._open_turn(delta.message_id)
         # A part's first piece starts a row, so that parallel turns keep the order in which they showed.
         if turn.outline.add(delta, self.shown_seq, self._tick) or merger is None:
             merger = self._merging[delta.message_id] = DeltaMerger(delta)

@@ -35,7 +35,8 @@ class EventsDecoder:
             if not event.partial:
                 self._open.pop(event.message_id, None)
             elif merger := self._open.get(event.message_id):
-                merger.add(event)
+                if not merger.extend(event):
+                    merger.add(event)
             else:
                 self._open[event.message_id] = DeltaMerger(event)
         elif isinstance(event, RunStart | RunEnd):
