@@ -1,6 +1,6 @@
 """`encode`: canonical events as the bytes of a protocol."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Generator, Iterable
 from typing import Any, Protocol, overload
 
 from agent_events import failures, registry
@@ -30,13 +30,16 @@ def encode(
     """
     encoder: Encoder = registry.TARGETS.load(target)(**options)
     if isinstance(events, AsyncIterable):
-        return _encode_async(events, encoder)
-    return _encode([events] if isinstance(events, LlmResponse) else events, encoder)
+        return _AsyncFrames(events, encoder)
+    frames = _encode([events] if isinstance(events, LlmResponse) else events, encoder)
+    next(frames)
+    return frames
 
 
 def _encode(events: Iterable[Event], encoder: Encoder) -> Generator[bytes, None, None]:
     feed = encoder.feed
     try:
+        yield b""  # taken by `encode`, since a generator that has not started would close nothing
         for event in events:
             yield from feed(event)
     except Exception as error:
@@ -45,6 +48,27 @@ def _encode(events: Iterable[Event], encoder: Encoder) -> Generator[bytes, None,
     finally:
         close_source(events)
     yield from encoder.close()
+
+
+class _AsyncFrames(AsyncGenerator[bytes, None]):
+    """Closes its events even before the first frame, which a plain generator would not."""
+
+    def __init__(self, events: AsyncIterable[Event], encoder: Encoder) -> None:
+        self._events = events
+        self._frames = _encode_async(events, encoder)
+
+    def __aiter__(self) -> AsyncGenerator[bytes, None]:
+        return self._frames
+
+    def asend(self, value: None) -> Coroutine[Any, Any, bytes]:
+        return self._frames.asend(value)
+
+    def athrow(self, *exception: Any) -> Coroutine[Any, Any, bytes]:
+        return self._frames.athrow(*exception)
+
+    async def aclose(self) -> None:
+        await self._frames.aclose()
+        await aclose_source(self._events)
 
 
 async def _encode_async(events: AsyncIterable[Event], encoder: Encoder) -> AsyncGenerator[bytes, None]:

@@ -1,6 +1,7 @@
 """The shell around a stream: opening, timing, closing, cancellation and mistakes."""
 
 import asyncio
+import io
 import time
 
 import pytest
@@ -126,6 +127,17 @@ def test_leaving_a_sync_stream_early_closes_the_upstream():
     with wrap(upstream) as stream:
         next(stream)
     assert (list(upstream), stream.final.finish_reason) == ([], "cancelled")
+
+
+@pytest.mark.parametrize("reads", [0, 1])
+async def test_closing_the_frames_closes_the_upstream(reads):
+    upstream, file = Upstream(), io.BytesIO(sse(chunk(content="a"), chunk("stop")))
+    frames, sync_frames = encode(wrap(upstream), "ag-ui"), encode(wrap(file), "ag-ui")
+    for _ in range(reads):
+        assert (b"RUN_STARTED" in await anext(frames), b"RUN_STARTED" in next(sync_frames)) == (True, True)
+    await frames.aclose()
+    sync_frames.close()
+    assert (upstream.closed, file.closed) == (True, True)
 
 
 def test_the_final_does_not_wait_for_a_connection_that_stays_open():
