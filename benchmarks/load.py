@@ -121,9 +121,11 @@ async def measure(plan: Plan, db: str | None = None, workers: int = 1) -> tuple[
 
 
 async def hold_steady(folder: str) -> None:
-    plan = steady(ramp=15, seconds=20)
+    ramp, seconds = 15, 20
     floor, _, _ = await measure(steady(ramp=2, seconds=5))
-    result, cpu, peak = await measure(plan, f"{folder}/steady.db")
+    used, stolen = served.machine_ticks()
+    result, cpu, peak = await measure(steady(ramp, seconds), f"{folder}/steady.db")
+    used, stolen = (now - then for now, then in zip(served.machine_ticks(), (used, stolen), strict=True))
     added = result.ms(0.99) - floor.ms(0.99)
     print(f"{STREAMS:,} streams at {RATE} chunks a second, Chat to AG-UI, on a SQLite file")
     print(f"  at once: {result.concurrent:,}; target {STREAMS:,}: {verdict(result.concurrent == STREAMS)}")
@@ -133,6 +135,9 @@ async def hold_steady(folder: str) -> None:
         f"  a chunk, p99: {result.ms(0.99):.1f} ms; floor {floor.ms(0.99):.1f} ms; "
         f"target under {ADDED_MS} ms added: {verdict(added < ADDED_MS)}"
     )
+    opening, closing = result.ms(0.99, until=ramp + 2), result.ms(0.99, since=seconds)
+    holding = result.ms(0.99, ramp + 2, seconds)
+    print(f"    as streams open, {opening:.0f} ms; all open, {holding:.0f} ms; as they end, {closing:.0f} ms")
     for name, ours, least in (("start", result.starts, floor.starts), ("end", result.endings, floor.endings)):
         print(
             f"  a run's {name}, which waits for commits, p50 and p99: {percentile_ms(ours, 0.5):.0f} and "
@@ -140,6 +145,7 @@ async def hold_steady(folder: str) -> None:
         )
     print(f"  peak memory: {peak:.0f} MB; target under {MEGABYTES} MB: {verdict(peak < MEGABYTES)}")
     print(f"  server CPU a chunk, with all else: {cpu / max(1, len(result.delays)) * 1e6:.0f} µs")
+    print(f"  CPU time that the machine wanted and its host withheld: {stolen / (used + stolen):.0%}")
 
 
 def _p99s(result: Result, ramp: float, step: int) -> list[float]:

@@ -84,6 +84,14 @@ async def serving(
         await process.wait()
 
 
+def machine_ticks() -> tuple[int, int]:
+    """The CPU time that this machine has used, and what a virtual machine's host has stolen from it."""
+    user, nice, system, _idle, _waiting, irq, soft_irq, steal = map(
+        int, Path("/proc/stat").read_text().split()[1:9]
+    )
+    return user + nice + system + irq + soft_irq, steal
+
+
 @contextmanager
 def cluster() -> Iterator[postgres.Cluster]:
     made = postgres.Cluster()
