@@ -74,9 +74,9 @@ class _CompletionWriter(Writer):
             kind, field = ("encrypted", "data") if signature.encrypted else ("text", "signature")
             detail = {"type": f"reasoning.{kind}", **self._own(passage.native), "index": len(self._details)}
             # A client joins all reasoning, and this lets the next request give each signature its own text.
-            pieces = self._texts["reasoning_content"][self._first_thoughts[passage] :]
-            detail["text_length"] = sum(map(len, pieces))
-            self._details.append(detail | {field: for_client(self.protocol, signature, passage.native)})
+            text = "".join(self._texts["reasoning_content"][self._first_thoughts[passage] :])
+            value = for_client(self.protocol, signature, passage.native, text)
+            self._details.append(detail | {"text_length": len(text), field: value})
             self._send({"reasoning_details": self._details[-1:]})
 
     def report_unsent(self, passage: Passage) -> None:

@@ -8,7 +8,7 @@ import base64
 
 from agent_events.jsontext import dump
 from agent_events.model import Model
-from agent_events.parts import Native, Signature
+from agent_events.parts import Native, Reasoning, Signature
 
 _PREFIX = "agent-events.1."
 
@@ -16,17 +16,20 @@ _PREFIX = "agent-events.1."
 class _Wrapped(Model):
     signature: Signature
     native: Native | None = None
+    text: str = ""
 
 
-def for_client(protocol: str, signature: Signature, native: Native | None = None) -> str:
+def for_client(protocol: str, signature: Signature, native: Native | None = None, text: str = "") -> str:
+    """The `text` that was signed goes along, since a client may send back only some of it, or none."""
     if signature.issuer == protocol:
         return signature.value
-    return _PREFIX + base64.urlsafe_b64encode(dump(_Wrapped(signature=signature, native=native))).decode()
+    wrapped = _Wrapped(signature=signature, native=native, text="" if signature.encrypted else text)
+    return _PREFIX + base64.urlsafe_b64encode(dump(wrapped)).decode()
 
 
-def from_client(protocol: str, value: str, *, encrypted: bool = False) -> tuple[Signature, Native | None]:
-    """Raises ValueError for a wrapped signature that was damaged."""
+def from_client(protocol: str, value: str, *, encrypted: bool = False) -> Reasoning:
+    """All that the string holds. Raises ValueError for a wrapped signature that was damaged."""
     if not value.startswith(_PREFIX):
-        return Signature(issuer=protocol, value=value, encrypted=encrypted), None
+        return Reasoning(text="", signature=Signature(issuer=protocol, value=value, encrypted=encrypted))
     wrapped = _Wrapped.model_validate_json(base64.urlsafe_b64decode(value.removeprefix(_PREFIX)))
-    return wrapped.signature, wrapped.native
+    return Reasoning(text=wrapped.text, signature=wrapped.signature, native=wrapped.native)

@@ -13,7 +13,7 @@ from agent_events.translators.history import read_request
 from tests.history.bodies import LISTS, each_provider, result, user, view, written
 from tests.history.sdk_types import TARGETS, faults
 from tests.history.test_captures import sent_back
-from tests.support.providers import final, tool_call
+from tests.support.providers import body_of, delta, final, streamed, tool_call, typescript_sdk
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 PICTURE = File(media_type="image/png", data="aGk=")
@@ -146,3 +146,46 @@ def test_each_of_several_signatures_keeps_its_own_text(client):
     signed = final(first, second, tool_call("call_1"))
     body, _ = written(read_request(sent_back([signed], client), client), "anthropic")
     assert body == written([user("Hi"), signed], "anthropic")[0]
+
+
+SIGNED = Reasoning(text="One. Two.", signature=Signature(issuer="anthropic", value="s"))
+THINKING = {"type": "thinking", "thinking": "One. Two.", "signature": "s"}
+
+
+def test_the_typescript_chat_helper_loses_no_signed_text():
+    """It keeps only the last piece of `reasoning_content`."""
+    events = [delta(Reasoning(text="One. ")), delta(Reasoning(text="Two.")), final(SIGNED, tool_call("a"))]
+    message = typescript_sdk(streamed(events, "openai-chat"), "openai-chat")["result"]["choices"][0][
+        "message"
+    ]
+    body, _ = written(read_request({"messages": [message]}, "openai-chat"), "anthropic")
+    assert [block for block in body["messages"][0]["content"] if "thinking" in block] == [THINKING]
+
+
+def test_a_responses_client_need_send_back_only_the_encrypted_content():
+    thought, call = body_of([final(SIGNED, tool_call("a"))], "openai-responses")["output"]
+    del thought["content"]
+    body, _ = written(read_request({"input": [thought, call]}, "openai-responses"), "anthropic")
+    assert body["messages"][0]["content"][0] == THINKING
+
+
+def test_unsigned_reasoning_stays_beside_signed_reasoning():
+    parts = Reasoning(text="Before. "), SIGNED, Reasoning(text=" After.")
+    message = body_of([final(*parts, Text(text="So"))], "openai-chat")["choices"][0]["message"]
+    request = read_request({"messages": [message]}, "openai-chat")
+    assert request.messages[0].reasoning == message["reasoning_content"]
+    assert written(request, "anthropic")[0]["messages"][0]["content"][0] == THINKING
+
+
+def test_a_signature_never_goes_back_with_part_of_its_text():
+    detail = {"type": "reasoning.text", "signature": "s", "text_length": 9}
+    message = {
+        "role": "assistant",
+        "content": "So",
+        "reasoning_content": "Two.",
+        "reasoning_details": [detail],
+    }
+    request = read_request({"messages": [message]}, "openai-chat")
+    body, losses = written(request, "openai-chat", dialect="openrouter")
+    assert body["messages"][0]["reasoning_details"] == [{"type": "reasoning.text", "text": "Two."}]
+    assert losses

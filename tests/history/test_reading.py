@@ -388,3 +388,14 @@ def test_the_protocols_sdks_are_not_imported():
     code = "import sys, agent_events.translators.history\n"
     code += "print({'ag_ui', 'a2a', 'google.protobuf'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_reasoning_item_with_no_id_keeps_its_layout():
+    item = {
+        "type": "reasoning",
+        "summary": [{"type": "summary_text", "text": text} for text in ("One", "Two")],
+        "content": [{"type": "reasoning_text", "text": "Raw"}],
+        "encrypted_content": "e",
+    }
+    body = {"input": [item, {"type": "message", "role": "assistant", "content": "So"}]}
+    assert written(read_request(body, "openai-responses"), "openai-responses") == (body, [])

@@ -148,7 +148,7 @@ def test_signatures_come_back_to_their_issuers():
     thinking, redacted, carrier, use = python_sdk(streamed([turn], TARGET), TARGET)["content"]
     assert thinking == {"type": "thinking", "thinking": "Hm", "signature": "s"}
     assert redacted == {"type": "redacted_thinking", "data": "h"}
-    assert (from_client(TARGET, carrier["data"]), use["id"]) == ((foreign, None), "a")
+    assert (from_client(TARGET, carrier["data"]).signature, use["id"]) == (foreign, "a")
 
 
 def test_a_signature_that_comes_after_its_block_is_not_lost():
@@ -159,7 +159,7 @@ def test_a_signature_that_comes_after_its_block_is_not_lost():
         delta(Annotation(on="reasoning", signature=signature)),
         final(Reasoning(text="Hm", signature=signature), Text(text="A")),
     ]
-    assert from_client(TARGET, body_of(events, TARGET)["content"][2]["signature"])[0] == signature
+    assert from_client(TARGET, body_of(events, TARGET)["content"][2]["signature"]).signature == signature
 
 
 def test_a_foreign_citation_keeps_its_url():

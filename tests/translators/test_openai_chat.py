@@ -125,7 +125,7 @@ def test_signatures_refusals_and_citations_reach_the_sdks_message(eager):
     for body in (python_sdk(data, TARGET), body_of(events, TARGET)):
         message = body["choices"][0]["message"]
         assert (message["content"], message["refusal"]) == ("One. Two.", "No.")
-        assert from_client(TARGET, message["reasoning_details"][0]["signature"])[0] == signature
+        assert from_client(TARGET, message["reasoning_details"][0]["signature"]).signature == signature
         assert message["tool_calls"][0]["extra_content"] == {"google": {"thought_signature": "g"}}
         spans = [annotation["url_citation"] for annotation in message["annotations"]]
         assert [(span["start_index"], span["end_index"]) for span in spans] == [(0, 5), (6, 8)]

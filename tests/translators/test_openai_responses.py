@@ -137,7 +137,7 @@ def test_foreign_signatures_are_wrapped():
     claude, gemini = Signature(issuer="anthropic", value="s"), Signature(issuer="gemini", value="g")
     turn = final(Reasoning(text="Hm", signature=claude), tool_call("a", signature=gemini))
     *thoughts, _ = body_of([turn], TARGET)["output"]
-    assert [from_client(TARGET, item["encrypted_content"])[0] for item in thoughts] == [claude, gemini]
+    assert [from_client(TARGET, item["encrypted_content"]).signature for item in thoughts] == [claude, gemini]
 
 
 def test_encrypted_content_that_comes_late_joins_its_own_item():

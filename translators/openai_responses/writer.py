@@ -197,7 +197,8 @@ class ResponseWriter(Writer):
 
     def _seal(self, fields: Fields, passage: Passage) -> None:
         if passage.signature:
-            fields["encrypted_content"] = for_client(self.protocol, passage.signature, passage.native)
+            text = "".join(part.get("text", "") for part in fields.get("content", ()))
+            fields["encrypted_content"] = for_client(self.protocol, passage.signature, passage.native, text)
             passage.signature = None
 
     def _write_signature_of(self, call: Call) -> None:

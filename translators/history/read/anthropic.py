@@ -4,7 +4,7 @@ import base64
 from typing import Any
 
 from agent_events.jsontext import as_text
-from agent_events.parts import Citation, File, Native, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
+from agent_events.parts import Citation, File, Native, Opaque, Part, ProviderResult, Text, ToolCall
 from agent_events.request import OutputFormat, Request, Tool, ToolChoice
 from agent_events.translators.history.read.fields import Fields
 from agent_events.translators.history.read.transcript import Transcript, tool_call
@@ -108,11 +108,9 @@ def _part(block: Fields) -> Part:
             text, citations = block.need("text", str), tuple(map(_citation, block.each("citations")))
             return Text(text=text, citations=citations, native=block.native(PROTOCOL))
         case "thinking":
-            signature, native = block.signature("signature", PROTOCOL)
-            return Reasoning(text=block.need("thinking", str), signature=signature, native=native)
+            return block.signed("signature", PROTOCOL, block.need("thinking", str))
         case "redacted_thinking":
-            signature, native = block.signature("data", PROTOCOL, encrypted=True)
-            return Reasoning(text="", signature=signature, native=native)
+            return block.signed("data", PROTOCOL, encrypted=True)
         case "image" | "document" as kind if block.child("source").whole.get("type") != "content":
             return _file(block, "image/*" if kind == "image" else None)
         case "tool_use" | "server_tool_use" | "mcp_tool_use" as kind:

@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn, TypeVar, cast
 
-from agent_events.parts import Native, Signature
+from agent_events.parts import Native, Reasoning
 from agent_events.translators import signatures
 from agent_events.translators.history.errors import RequestError, quoted
 
@@ -92,16 +92,18 @@ class Fields:
             self.fail("must be a string or a list of strings", key)
         return tuple(items)
 
-    def signature(
-        self, key: str, protocol: str, *, encrypted: bool = False
-    ) -> tuple[Signature | None, Native | None]:
-        """The protocol's own signature, or another issuer's that we wrapped for the client."""
+    def signed(self, key: str, protocol: str, text: str = "", *, encrypted: bool = False) -> Reasoning:
+        """The text with the protocol's own signature, or with another issuer's that we wrapped.
+
+        A wrapped one may bring the text that it covers, which then stands for the client's copy.
+        """
         if not (value := self.get(key, str)):
-            return None, None
+            return Reasoning(text=text)
         try:
-            return signatures.from_client(protocol, value, encrypted=encrypted)
+            part = signatures.from_client(protocol, value, encrypted=encrypted)
         except ValueError:
             self.fail("is damaged: send it back as it came", key)
+        return part if part.text else part.model_copy(update={"text": text})
 
     def rest(self) -> dict[str, Any]:
         """The fields that were not taken, with those of the objects that were taken in part."""

@@ -77,16 +77,33 @@ def _reasoning(message: Fields) -> list[Reasoning]:
     lengths = [entry.get("text_length", int) or 0 for entry in entries]
     details = list(map(_detail, entries))
     text = next(filter(None, texts), "")
-    if not text or any(detail.text for detail in details):
-        return details
     # A signature covers its own text, which the client has joined to the others. Ours tell its length.
-    if sum(lengths) == len(text):
+    if text and sum(lengths) == len(text):
         spans = zip(details, pairwise(accumulate([0, *lengths])), strict=True)
-        return [part.model_copy(update={"text": text[start:end]}) for part, (start, end) in spans]
+        return [
+            part.model_copy(update={"text": part.text or text[start:end]}) for part, (start, end) in spans
+        ]
+    if any(entry.has("text_length") for entry in entries):  # some text was not kept, or never signed
+        pairs = zip(details, lengths, strict=True)
+        details = [part if len(part.text) == length else _unless_over_text(part) for part, length in pairs]
+        return _among(text, details)
+    if not text or any(part.text for part in details):
+        return details
     signed = [part for part in details if part.signature and not part.signature.encrypted]
     if len(signed) == 1:
         return [part.model_copy(update={"text": text}) if part is signed[0] else part for part in details]
     return [Reasoning(text=text), *map(_unless_over_text, details)]
+
+
+def _among(text: str, details: list[Reasoning]) -> list[Reasoning]:
+    """The details, with the stretches of the text that none of them holds."""
+    parts, start = [], 0
+    for part in details:
+        if (found := text.find(part.text, start)) < 0:
+            return details
+        parts += [Reasoning(text=text[start:found]), part]
+        start = found + len(part.text)
+    return [part for part in (*parts, Reasoning(text=text[start:])) if part.text or part.signature]
 
 
 def _unless_over_text(part: Reasoning) -> Reasoning:
@@ -99,22 +116,20 @@ def _unless_over_text(part: Reasoning) -> Reasoning:
 def _detail(detail: Fields) -> Reasoning:
     text = detail.get("text", str) or detail.get("summary", str) or ""
     key = "data" if detail.has("data") else "signature"
-    signature, native = detail.signature(key, PROTOCOL, encrypted=key == "data")
-    if signature is None or signature.issuer == PROTOCOL:
-        native = detail.native(PROTOCOL)
-    return Reasoning(text=text, signature=signature, native=native)
+    part = detail.signed(key, PROTOCOL, text, encrypted=key == "data")
+    if part.signature and part.signature.issuer != PROTOCOL:
+        return part
+    return part.model_copy(update={"native": detail.native(PROTOCOL)})
 
 
 def _call(call: Fields) -> ToolCall:
     kind = "custom" if call.has("custom") else "function"
     inner = call.child(kind)
     arguments = inner.any("input" if kind == "custom" else "arguments")
-    signature, native = call.child("extra_content").child("google").signature("thought_signature", "gemini")
     return tool_call(
         call.need("id", str),
         inner.need("name", str),
         "" if arguments is None else as_text(arguments),
         tool_type=kind,
-        signature=signature,
-        native=native,
+        signature=call.child("extra_content").child("google").signed("thought_signature", "gemini").signature,
     )

@@ -175,10 +175,13 @@ def _output_text(block: Fields, native: Native | None) -> Text:
 
 def _reasoning(item: Fields) -> Reasoning:
     texts = {key: [piece.need("text", str) for piece in item.each(key)] for key in ("summary", "content")}
-    signature, native = item.signature("encrypted_content", PROTOCOL, encrypted=True)
-    if (item_id := _issued_id(item)) and (signature is None or signature.issuer == PROTOCOL):
-        native = _native({"id": item_id} | {key: list(map(len, pieces)) for key, pieces in texts.items()})
-    return Reasoning(text="".join(texts["summary"] + texts["content"]), signature=signature, native=native)
+    text, item_id = "".join(texts["summary"] + texts["content"]), _issued_id(item)
+    part = item.signed("encrypted_content", PROTOCOL, text, encrypted=True)
+    # Some clients strip the ids from the items that they send back.
+    if not (part.signature.issuer == PROTOCOL if part.signature else item_id):
+        return part
+    lengths = {key: list(map(len, pieces)) for key, pieces in texts.items()}
+    return part.model_copy(update={"native": _native(without_nulls({"id": item_id}) | lengths)})
 
 
 def _call(item: Fields) -> ToolCall:
