@@ -15,6 +15,7 @@ TOOLS = [tool("tide", port={"type": ["string", "null"]}, day={"type": "integer"}
 ARGUMENTS = ["{}", '{"port": "Brest", "day": 3}', '{"port": "a \\"</tool_call>\\\\", "x": [{"name": {}}]}']
 SCRAPS = [*'{}[]"\\,;:<>` \n', "é", "\ud83d", "\ude00", "Hi.", "<think>", "</think>", "[THINK]", "to=python"]
 SCRAPS += ["<|channel|>analysis<|message|>", "<|content_thinking|>", "<|content_invoke_tool_text|>"]
+SCRAPS += ["`<think>`", "<function=tide>", ', {"name"']
 
 
 @st.composite

@@ -254,3 +254,55 @@ def test_a_bad_tagged_call_costs_nothing_else(markup, bad, arguments):
     final = read(f"<tool_call>{bad}</tool_call>{FORMS[markup].write(TIDE[:2])}Done.", markup)
     first, second = calls(final)
     assert (first[1:], second, final.text) == ((arguments, "invalid"), TIDE, "Done.")
+
+
+@pytest.mark.parametrize("between", [", {", ",\n  {\n    "])
+@pytest.mark.parametrize("broken", ['{"a":1}', '{"a":{"b":1', '{"a":[1],"b":{"c":"x'])
+@pytest.mark.parametrize(
+    ("markup", "around"), [("mistral", "[TOOL_CALLS][{}]"), ("llama3", "<|python_tag|>{}")]
+)
+def test_a_broken_call_in_a_list_ends_at_the_next(markup, around, broken, between):
+    body = f'{{"name":"f","arguments":{broken}{between}"name":"tide","arguments":{TIDE[1]}}}'
+    final = read(around.format(body) + "Done.", markup)
+    assert (calls(final), final.text) == ([("f", broken, "invalid"), TIDE], "Done.")
+
+
+def test_a_brace_too_many_after_a_compact_mistral_call_is_not_text():
+    final = read(FORMS["mistral-compact"].write(("f", "{}}"), TIDE[:2]), "mistral")
+    assert (calls(final), final.text) == ([("f", "{}}", "invalid"), TIDE], "")
+
+
+@each_form(lambda form: not form.exact)
+@pytest.mark.parametrize(
+    ("value", "tools"),
+    [
+        ("Write <parameter=a> or <arg_key>a</arg_key> first, or a lone <arg_key> once", None),
+        ('opener = "<parameter=" or "<arg_key>"\nif a > b: pass', None),
+        ("So:\n<parameter=a>\n1\n<arg_key>a</arg_key><arg_value>1", [tool("f", x={"type": "string"})]),
+    ],
+)
+def test_a_value_may_quote_a_key(form, value, tools):
+    [call] = read(written(form, value), form.markup, tools=tools).runnable_calls
+    assert call.parsed_arguments == {"x": value}
+
+
+@pytest.mark.parametrize("closer", ["", "\n</tool_call>"])
+def test_a_qwen_call_may_lack_its_opener(closer):
+    text = f"Hi.<function=tide>\n<parameter=port>\nBrest\n</parameter>\n</function>{closer}"
+    final = read(text, "qwen3-coder", tools=TOOLS)
+    assert (calls(final), final.text) == ([TIDE], "Hi.")
+
+
+@pytest.mark.parametrize(
+    "text", ["Write <function=tide> first.", "<function=other></function>", "<function="]
+)
+def test_a_qwen_function_tag_that_opens_no_call_is_text(text):
+    final = read(text, "qwen3-coder", tools=TOOLS)
+    assert (final.text, final.calls) == (text, ())
+
+
+@each_form(lambda form: not form.exact or form.markup == "hermes")
+def test_markers_between_backticks_are_text(form):
+    text = "Put calls between `<tool_call>` and `</tool_call>`, after `<think>`. See `f`"
+    final = read(text + form.write(("f", "{}")), form.markup, think="tags")
+    assert (final.text, calls(final)) == (text, [("f", "{}", "complete")])

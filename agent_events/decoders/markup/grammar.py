@@ -16,6 +16,8 @@ class Grammar:
     """Reads think tags alone. A family adds its markers, and reads what follows an opener in `block`."""
 
     openers: ClassVar[tuple[str, ...]] = ()
+    bare_openers: ClassVar[tuple[str, ...]] = ()
+    """How a call begins in the text if the model forgets its opener."""
     closers: ClassVar[tuple[str, ...]] = ()
     """What ends a call. A family with none ends its calls where their JSON ends."""
     separators: ClassVar[tuple[str, ...]] = ()
@@ -50,7 +52,7 @@ class Grammar:
     def read(self) -> Wait[None]:
         scanner, out = self.scanner, self.out
         tags = (*self.think_openers, *self.think_closers) if self._think else ()
-        in_text = any_of(*tags, *self.literals)
+        in_text = any_of(*tags, *self.literals, *self.bare_openers)
         in_reasoning = any_of(*tags, *self.turn_ends, *(self.openers if self.calls_end_reasoning else ()))
         if self._think == "open":
             out.markup(thinking=True)
@@ -61,11 +63,20 @@ class Grammar:
             if not marker:
                 break
             scanner.take(len(marker))
-            if marker in self.openers:
+            if (yield from self._is_inline_code()):
+                out.write(marker)
+            elif marker in self.openers or marker in self.bare_openers:
                 yield from self.block(marker)
             else:
                 out.markup(thinking=marker in self.think_openers)
         out.close()
+
+    def _is_inline_code(self) -> Wait[bool]:
+        """Whether the marker just taken stands between backticks, in an answer that speaks of it."""
+        if self.out.thinking or not self.out.latest.endswith("`"):
+            return False
+        is_fence = yield from self.scanner.at(any_of("``"))
+        return self.scanner.text.startswith("`") and not is_fence
 
     def close_call(self, call: Call, body: CallStatus) -> Wait[None]:
         """Reads a call's closer and ends the call. `body` is what its text so far amounts to."""

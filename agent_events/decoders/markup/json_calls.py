@@ -11,15 +11,48 @@ from agent_events.parts import CallStatus
 
 ARGUMENT_KEYS = ("arguments", "parameters", "args")
 LABEL_KEYS = ("name", "id", "type")
+ENVELOPE_KEYS = tuple(f'"{key}"' for key in (*LABEL_KEYS, *ARGUMENT_KEYS))
 
 _ARGUMENTS = re.compile(rf'"(?:{"|".join(ARGUMENT_KEYS)})"\s*:\s*(?=\{{)')
 _NAME = re.compile(r'"name"\s*:\s*"([^"\\]*)"')
+_OPENING_BRACKET = re.compile(r"[{\[]")
 _IN_STRING = any_of("\\\\", '\\"', '"', "\n")
 
 
+class _Brackets(Nesting):
+    """Also knows which bracket is the innermost."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_depth: dict[int, str] = {}
+
+    @property
+    def in_array(self) -> bool:
+        return self._by_depth.get(self.depth) == "["
+
+    def feed(self, text: str, position: int = 0) -> int | None:
+        for bracket in _OPENING_BRACKET.finditer(text, position):
+            if end := super().feed(text[position : bracket.end()]):
+                return position + end
+            position = bracket.end()
+            if not self.in_string:
+                self._by_depth[self.depth] = bracket.group()
+        return super().feed(text, position)
+
+
 class JsonGrammar(Grammar):
-    next_call: ClassVar[tuple[str, ...]] = ()
-    """How the next call of a list begins. With no closers, only this shows where a broken call ends."""
+    between_calls: ClassVar[tuple[str, ...]] = ()
+    """What stands between the calls of a list. With no closers, only the next call ends a broken one."""
+
+    def next_call(self) -> Wait[bool]:
+        """Whether a separator and the start of an envelope come next."""
+        scanner = self.scanner
+        if not (separator := (yield from scanner.sees(*self.between_calls))):
+            return False
+        after = scanner.text.index(separator) + len(separator)
+        if not (yield from scanner.sees("{", start=after)):
+            return False
+        return bool((yield from scanner.sees(*ENVELOPE_KEYS, start=scanner.text.index("{", after) + 1)))
 
     def arguments(self, call: Call) -> Wait[CallStatus]:
         """Streams a call's arguments, and returns what they amount to. None at all are `{}`."""
@@ -50,9 +83,8 @@ class JsonGrammar(Grammar):
             call.identify_late(provider_id)
         return call, status
 
-    def listed_envelope(self) -> Wait[None]:
-        """Reads an envelope that has no closer, and any braces too many, which would end the list."""
-        call, status = yield from self.envelope()
+    def end_without_closer(self, call: Call, status: CallStatus) -> Wait[None]:
+        """Ends a call whose JSON is read. Braces too many are the call's, or they would show as text."""
         while brace := (yield from self.scanner.accept("}")):
             call.write(brace)
             status = "invalid"
@@ -90,8 +122,8 @@ class JsonGrammar(Grammar):
 
     def _json(self, sink: Sink, opened: str = "") -> Wait[bool]:
         """Streams JSON until its brackets close, and says if they did before a marker or the end came."""
-        scanner, nesting = self.scanner, Nesting()
-        markers = any_of(*self.literals, *self.next_call)
+        scanner, nesting = self.scanner, _Brackets()
+        markers = any_of(*self.literals, *self.between_calls)
         nesting.feed(opened)
         while True:
             size, marker = scanner.certain(markers)
@@ -102,10 +134,12 @@ class JsonGrammar(Grammar):
             if not marker:
                 yield
                 continue
-            if nesting.in_string:
+            if marker in self.between_calls and not (yield from self.next_call()):
+                size = 1
+            elif nesting.in_string:
                 size = yield from self._rest_of_string()
             else:  # in an array of the arguments, what looks like the next call is an item
-                size = int(marker.startswith(",") and nesting.depth > 1)
+                size = int(marker == "," and nesting.in_array)
             if not size:
                 return False
             nesting.feed(scanner.text[:size])

@@ -5,13 +5,16 @@ from typing import Any
 
 from agent_events.decoders.markup.json_calls import (
     ARGUMENT_KEYS,
+    ENVELOPE_KEYS,
     LABEL_KEYS,
     JsonGrammar,
     has_arguments,
     name_in,
 )
+from agent_events.decoders.markup.output import Call
 from agent_events.decoders.markup.scanner import Wait, any_of
 from agent_events.jsontext import parse_object
+from agent_events.parts import CallStatus
 from agent_events.request import Tool
 
 _ONE_WORD = re.compile(r"\s*[\w.:/-]+\s*")
@@ -40,7 +43,7 @@ class Mistral(JsonGrammar):
     openers = ("[TOOL_CALLS]",)
     separators = ("[CALL_ID]", "[ARGS]")
     turn_ends = ("</s>",)
-    next_call = (', {"name"', ',{"name"')
+    between_calls = (",",)
     think_openers = ("[THINK]", "<think>")
     think_closers = ("[/THINK]", "</think>")
 
@@ -61,10 +64,13 @@ class Mistral(JsonGrammar):
             if (yield from scanner.accept("]")):
                 return
             if (yield from scanner.sees("{")):
-                yield from self.listed_envelope()
+                yield from self.end_without_closer(*(yield from self.envelope()))
             else:
-                call = self.out.call()
-                yield from scanner.until(any_of("]", *self.next_call, *self.literals), call.write)
+                call, ends = self.out.call(), any_of(*self.literals, "]", ",")
+                while (yield from scanner.until(ends, call.write)) == "," and not (
+                    yield from self.next_call()
+                ):
+                    call.write(scanner.take(1))
                 call.end("invalid")
             if not ((yield from scanner.accept(",")) or (yield from scanner.sees("]", "{"))):
                 return
@@ -82,7 +88,7 @@ class Mistral(JsonGrammar):
             provider_id = self.scanner.take(len((yield from self.scanner.ahead(header_ends)).text))
         call = self.out.call(name.text.strip(), provider_id.strip())
         if (yield from self.scanner.accept("[ARGS]")) or (yield from self.scanner.sees("{")):
-            call.end((yield from self.arguments(call)))
+            yield from self.end_without_closer(call, (yield from self.arguments(call)))
         else:
             yield from self.abandon(call)
 
@@ -92,7 +98,7 @@ class Llama3(JsonGrammar):
 
     openers = ("<|python_tag|>",)
     turn_ends = ("<|eom_id|>", "<|eot_id|>", "<|end_of_text|>")
-    next_call = ('; {"', ';{"', ';\n{"')
+    between_calls = (";", ",")
 
     def block(self, opener: str) -> Wait[None]:
         if (yield from self.scanner.sees("{")):
@@ -105,8 +111,7 @@ class Llama3(JsonGrammar):
         scanner = self.scanner
         if not (yield from scanner.sees("{")):
             return
-        keys = (f'"{key}"' for key in (*LABEL_KEYS, *ARGUMENT_KEYS))
-        if not (yield from scanner.sees(*keys, start=scanner.text.index("{") + 1)):
+        if not (yield from scanner.sees(*ENVELOPE_KEYS, start=scanner.text.index("{") + 1)):
             return
         _, head = yield from self.envelope_head()
         if not self._may_be_call(head):
@@ -119,9 +124,7 @@ class Llama3(JsonGrammar):
         if not (fields["name"] and self._may_be_call(fields)):
             self.out.write(text)
             return
-        call, status = self.whole_envelope(text.lstrip(), closed)
-        call.end(status)
-        yield from scanner.accept(";")
+        yield from self._end_call(*self.whole_envelope(text.lstrip(), closed))
         yield from self._calls()
 
     def _may_be_call(self, fields: dict[str, Any]) -> bool:
@@ -132,8 +135,11 @@ class Llama3(JsonGrammar):
     def _calls(self) -> Wait[None]:
         while (yield from self.scanner.sees("{")):
             yield from self.scanner.skip_space()
-            yield from self.listed_envelope()
-            yield from self.scanner.accept(";")
+            yield from self._end_call(*(yield from self.envelope()))
+
+    def _end_call(self, call: Call, status: CallStatus) -> Wait[None]:
+        yield from self.end_without_closer(call, status)
+        yield from self.scanner.accept(*(self.between_calls if (yield from self.next_call()) else (";",)))
 
 
 class Sectioned(JsonGrammar):

@@ -52,6 +52,8 @@ class Call:
 class Output:
     def __init__(self, turn: TurnBuilder) -> None:
         self.thinking = False
+        self.latest = ""
+        """The last piece written since the last markup."""
         self._turn = turn
         self._emit: Sink = turn.text
         self._space = Held(turn)
@@ -69,13 +71,14 @@ class Output:
                 self._space.add(text)
                 return
             text, self._blank = self._space.release() + text, False
+        self.latest = text
         self._emit(text)
 
     def markup(self, *, thinking: bool = False) -> None:
         """Markup came, and what follows it is reasoning or text."""
         self._space.release()
         self._blank = self._saw_markup = True
-        self.thinking = thinking
+        self.thinking, self.latest = thinking, ""
         self._emit = self._turn.reasoning if thinking else self._turn.text
 
     def call(

@@ -6,9 +6,11 @@ from typing import ClassVar
 from agent_events.decoders.markup.grammar import Grammar
 from agent_events.decoders.markup.output import Call
 from agent_events.decoders.markup.scanner import Markers, Sink, Wait, any_of
-from agent_events.decoders.markup.values import as_json, quoted, types_of
+from agent_events.decoders.markup.values import as_json, may_take, quoted, types_of
+from agent_events.request import Tool
 
 _GLM_NAME = re.compile(r"\n*([\w.:/-]+)\s*")
+_KEY = re.compile(r"[\w$@.:/\[\] -]*")
 _QWEN_ENDING = re.compile(r"\n?</function>\s*</tool_call>")
 
 
@@ -22,6 +24,8 @@ class TagGrammar(Grammar):
     after_value: ClassVar[tuple[str, ...]]
     value_ends: ClassVar[Markers]
     """The value's closer, and all that ends a value which lacks it."""
+    _tool: Tool | None = None
+    """The tool whose call is being read."""
 
     def open_value(self) -> Wait[bool]:
         """Reads what stands between a key and its value, and says if it was there."""
@@ -31,13 +35,17 @@ class TagGrammar(Grammar):
         """Reads what follows a value, and says if the value is whole."""
         raise NotImplementedError
 
+    def stands_as_key(self, marker: str, end: int) -> Wait[bool]:
+        """Whether a key in a value, which opens with `marker` and closes at `end`, is placed as keys are."""
+        raise NotImplementedError
+
     def surely_ends_call(self, text: str) -> bool:
         """Whether this text in a value ends the call, when nothing in sight decides it."""
         return False
 
     def parameters(self, call: Call, name: str) -> Wait[bool]:
         """Streams the parameters as a JSON object, all but its last brace. Says if each was whole."""
-        scanner, comma = self.scanner, ""
+        scanner, comma, self._tool = self.scanner, "", self.tools.get(name)
         call.write("{")
         while (yield from scanner.sees(self.key_opener)):
             yield from scanner.skip_space()
@@ -49,7 +57,7 @@ class TagGrammar(Grammar):
             call.write(f"{comma}{quoted(key.text.strip())}:")
             if not (yield from self.open_value()):
                 return False
-            yield from self._value(call, types_of(self.tools.get(name), key.text.strip()))
+            yield from self._value(call, types_of(self._tool, key.text.strip()))
             if not (yield from self.close_value()):
                 return False
             comma = ","
@@ -87,7 +95,7 @@ class TagGrammar(Grammar):
         """
         scanner, is_closer = self.scanner, marker.strip() == self.value_closer
         if marker.strip() == self.key_opener:
-            return 0
+            return 0 if (yield from self._opens_key(marker)) else len(marker)
         if is_closer and (yield from scanner.sees(*self.after_value, start=len(marker))):
             return 0
         ahead = yield from scanner.ahead(any_of(self.value_closer, self.key_opener), len(marker))
@@ -99,10 +107,21 @@ class TagGrammar(Grammar):
         # The closer, or the line break before it, may straddle the edge of what was in sight.
         return len(marker) + max(0, len(ahead.text) - self.value_ends.longest) if is_quoted else 0
 
+    def _opens_key(self, marker: str) -> Wait[bool]:
+        """Whether a key's opener in a value begins the next parameter, or is only quoted."""
+        key = yield from self.scanner.ahead(any_of(self.key_closer, self.key_opener, "\n"), len(marker))
+        if not _KEY.fullmatch(key.text):
+            return False
+        if key.marker != self.key_closer:
+            return key.at_end
+        end = len(marker + key.text + key.marker)
+        return may_take(self._tool, key.text.strip()) and (yield from self.stands_as_key(marker, end))
+
 
 class Qwen3Coder(TagGrammar):
     """`<tool_call><function=name><parameter=key>value</parameter></function></tool_call>`"""
 
+    bare_openers = ("<function=",)
     turn_ends = ("<|im_end|>", "<|endoftext|>")
     key_opener, key_closer, value_closer = "<parameter=", ">", "</parameter>"
     after_value = (key_opener, "</function>", "</tool_call>")
@@ -113,10 +132,15 @@ class Qwen3Coder(TagGrammar):
             for line_break in ("\n", "")
         )
     )
+    _by_lines = False
+    """Whether the value began on a line of its own."""
 
     def block(self, opener: str) -> Wait[None]:
-        scanner = self.scanner
-        if not (yield from scanner.accept("<function=")):
+        scanner, is_bare = self.scanner, opener in self.bare_openers
+        if is_bare and not (yield from self._is_bare_call()):
+            self.out.write(opener)
+            return
+        if not (is_bare or (yield from scanner.accept("<function="))):
             yield from self.mention_or_unreadable_call(opener)
             return
         while True:
@@ -131,14 +155,28 @@ class Qwen3Coder(TagGrammar):
                 yield from self.abandon(call)
                 return
             call.write("}")
+            if is_bare:
+                call.end("complete")
+                return
             if not (yield from scanner.accept("<function=")):
                 yield from self.close_call(call, "complete")
                 return
             call.end("complete")
 
+    def _is_bare_call(self) -> Wait[bool]:
+        name = yield from self.scanner.ahead(any_of(">", "<", "\n"))
+        if name.marker != ">" or (self.knows_tools and name.text not in self.tools):
+            return False
+        return bool((yield from self.scanner.sees(self.key_opener, "</function>", start=len(name.text) + 1)))
+
     def open_value(self) -> Wait[bool]:
-        self.scanner.take(len((yield from self.scanner.at(any_of("\n")))))
+        self._by_lines = bool(self.scanner.take(len((yield from self.scanner.at(any_of("\n"))))))
         return True
+
+    def stands_as_key(self, marker: str, end: int) -> Wait[bool]:
+        if marker.startswith("\n") or not self._by_lines:
+            return True
+        return bool((yield from self.scanner.at(any_of("\n"), end)))
 
     def close_value(self) -> Wait[bool]:
         yield from self.scanner.accept(self.value_closer)
@@ -178,6 +216,9 @@ class Glm(TagGrammar):
 
     def open_value(self) -> Wait[bool]:
         return bool((yield from self.scanner.accept("<arg_value>")))
+
+    def stands_as_key(self, marker: str, end: int) -> Wait[bool]:
+        return bool((yield from self.scanner.sees("<arg_value>", start=end)))
 
     def close_value(self) -> Wait[bool]:
         return bool((yield from self.scanner.accept(self.value_closer)))

@@ -19,14 +19,18 @@ _TYPES = {
 _CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 
 
+def may_take(tool: Tool | None, key: str) -> bool:
+    """Whether the tool declares the parameter, or leaves its parameters open."""
+    root = (tool and tool.parameters) or {}
+    declared = _properties(root)
+    is_open = not any(declared) or root.get("additionalProperties", False) is not False
+    return is_open or any(key in properties for properties in declared)
+
+
 def types_of(tool: Tool | None, key: str) -> set[str]:
     """The JSON types that a parameter may have. One that is not declared is a string."""
     root = (tool and tool.parameters) or {}
-    declared = [
-        properties[key]
-        for schema in _alternatives(root, root)
-        if isinstance(properties := schema.get("properties"), dict) and key in properties
-    ]
+    declared = [properties[key] for properties in _properties(root) if key in properties]
     if not declared:
         return {"string"}
     types: set[str] = set()
@@ -54,6 +58,11 @@ def as_json(text: str, types: set[str]) -> str:
 
 def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def _properties(root: Any) -> list[dict[str, Any]]:
+    found = (schema.get("properties") for schema in _alternatives(root, root))
+    return [properties for properties in found if isinstance(properties, dict)]
 
 
 def _alternatives(schema: Any, root: Any) -> list[dict[str, Any]]:
