@@ -44,6 +44,7 @@ LAYOUTS = {
         b"* Connected\n< HTTP/2 200\n" + data.replace(b"\n\n", b"\n\n{ [5 bytes data]\n")
     ),
     "several-lines": lambda _, frames: over_several_lines(frames),
+    "several-lines-no-blanks": lambda _, frames: over_several_lines(frames).replace(b"\n\n", b"\n"),
     "json-lines": lambda _, frames: lines(frames),
     "json-lines-done": lambda _, frames: lines(frames) + b"[DONE]\n",
     "pretty-frames": lambda _, frames: lines(frames, indent=2),
@@ -62,6 +63,7 @@ SAVINGS = {
     "utf-16-be-no-bom": lambda data: data.decode().encode("utf-16-be"),
     "utf-32": lambda data: data.decode().encode("utf-32"),
     "curl-i": lambda data: HEADERS + data,
+    "bom-after-headers": lambda data: HEADERS + codecs.BOM_UTF8 + data,
 }
 
 

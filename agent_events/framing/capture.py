@@ -12,7 +12,7 @@ from agent_events.limits import Limits
 
 _PREAMBLE_BYTES = 64 * 1024
 _BODY = re.compile(
-    rb"""(?:\A|[\r\n])[ \t]*+(?:
+    rb"""(?:\A|[\r\n])(?:\xef\xbb\xbf)?[ \t]*+(?:
         (?P<sse>data:|event:)
       | (?P<json>\x1e?(?:\[\s*+)?\{\s*+["}])
       | (?P<html><(?i:!doctype\ html|html|head|body|title|h1|\?xml))

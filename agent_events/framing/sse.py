@@ -1,10 +1,12 @@
 """Server-sent events whose data is JSON. Lines are split as bytes, so U+2028 in a string ends nothing."""
 
 import re
+from codecs import BOM_UTF8
 
 from pydantic_core import from_json
 
 from agent_events.framing.frame import END_MARKER, LINE_PREFIX, Sink, malformed, parse_frame
+from agent_events.jsontext import Nesting
 from agent_events.limits import Limits
 
 _KEEP_ALIVES = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
@@ -25,6 +27,8 @@ class SseSplitter:
         self._line = bytearray()
         self._line_is_one_read = False
         self._data = bytearray()
+        self._nesting = Nesting()
+        """Follows `_data`, so that it is parsed only when it may be whole."""
         self._event = b""
         self._after_cr = False
         self._between_frames = True
@@ -94,7 +98,7 @@ class SseSplitter:
             self._read_line(line)
 
     def _read_line(self, line: bytes) -> None:
-        line = line.lstrip()
+        line = line.removeprefix(BOM_UTF8).lstrip()  # a body saved after its headers keeps its mark
         if line.startswith(b"data:"):
             self._add_data(line[5:])
         elif not line:
@@ -114,8 +118,16 @@ class SseSplitter:
     def _add_data(self, data: bytes) -> None:
         if self._data:
             self._data += b"\n" + data
+            if (
+                self._nesting.depth > 0
+                and self._nesting.feed(data.decode("latin-1"))
+                and self._try(bytes(self._data))
+            ):
+                self._data.clear()
         elif data.strip() and not self._try(data):
             self._data += data
+            self._nesting = Nesting()
+            self._nesting.feed(data.decode("latin-1"))
 
     def _end_frame(self) -> None:
         data = bytes(self._data).strip()
