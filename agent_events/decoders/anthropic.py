@@ -5,6 +5,7 @@ from typing import Any
 
 from agent_events import failures
 from agent_events.decoders.endings import failed_ending
+from agent_events.decoders.openai_chat.envelope import read_finish_reason
 from agent_events.events import FinishReason, Usage
 from agent_events.jsontext import as_text, parse_object
 from agent_events.parts import Citation, Native, Opaque, ProviderResult, Signature
@@ -20,16 +21,6 @@ _FRAME_TYPES = (
     "content_block_delta",
     "content_block_stop",
 )
-_REASONS: dict[str, FinishReason] = {
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-    "pause_turn": "paused",
-    "compaction": "paused",
-    "schema_enforcement_failed": "error",
-    "error": "error",
-}
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +43,8 @@ class AnthropicDecoder:
         self._blocks: list[_Block] = []
         self._by_index: dict[object, _Block] = {}
         self._usage: dict[str, Any] = {}
-        self._stop_reason: str | None = None
+        self._stop_reason = ""
+        self._began_again = False
 
     @staticmethod
     def recognizes(frame: Any) -> bool:
@@ -63,6 +55,8 @@ class AnthropicDecoder:
         match frame.get("type"):
             case "content_block_delta":
                 self._read_delta(frame.get("index"), frame["delta"])
+            case "content_block_start" if self._began_again and frame.get("index") in self._by_index:
+                self._turn.fail(failures.TRUNCATED)  # a retry under the same id would double the content
             case "content_block_start":
                 self._start(frame["content_block"], frame.get("index"))
             case "content_block_stop":
@@ -84,7 +78,7 @@ class AnthropicDecoder:
         turn = self._turn
         if self._usage:
             turn.usage = _read_usage(self._usage)
-        if _REASONS.get(self._stop_reason or "") == "error":
+        if _reason(self._stop_reason) == "error":
             turn.fail(failed_ending(self._stop_reason), self._stop_reason)
         for block in self._blocks:
             self._release(block)
@@ -96,19 +90,20 @@ class AnthropicDecoder:
         if self._blocks and message.get("id") != turn.response_id:
             turn.fail(failures.TRUNCATED)  # another message begins, so this one will never end
             return
+        self._began_again = bool(self._blocks)
         turn.identify(message.get("id"), message.get("model"))
         block = None
         for content in message.get("content") or ():
             self._stop(block := self._start(content, len(self._blocks)))
         self._read_ending(message, message.get("usage"))
         # A whole message gives the input of a cut call as a well-formed object.
-        if block and block.call and _REASONS.get(self._stop_reason or "") == "length":
+        if block and block.call and _reason(self._stop_reason) == "length":
             turn.end_call(block.call, "incomplete")
 
     def _read_ending(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
         if word := str(fields.get("stop_reason") or ""):
             self._stop_reason = word
-            self._turn.finish_reason(_REASONS.get(word, "stop"), word)
+            self._turn.finish_reason(_reason(word), word)
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
 
     def _start(self, start: dict[str, Any], index: object) -> _Block:
@@ -197,6 +192,11 @@ class AnthropicDecoder:
         self._turn.annotate("text", block, citations=[_citation(citation) for citation in citations])
 
 
+def _reason(word: str) -> FinishReason:
+    """Gateways pass on the words of other providers, failures among them."""
+    return "paused" if word == "compaction" else read_finish_reason(word) or "stop"
+
+
 def _native(block: dict[str, Any], without: tuple[str, ...] = ()) -> Native:
     return Native(issuer=ISSUER, data={name: value for name, value in block.items() if name not in without})
 
@@ -212,7 +212,7 @@ def _citation(citation: dict[str, Any]) -> Citation:
 
 def _result(block: dict[str, Any]) -> ProviderResult:
     content = block.get("content")
-    failed = isinstance(content, dict) and content.get("type", "").endswith("_error")
+    failed = isinstance(content, dict) and str(content.get("type")).endswith("_error")
     return ProviderResult(
         call_id=block["tool_use_id"],
         output=content,

@@ -101,9 +101,9 @@ class SglangDecoder:
             certain = text.rstrip(_HALF_A_CHARACTER)
             self._text.kept, self._held_text = [certain], text[len(certain) :]
             return certain[len(so_far) :]
-        # The last snapshot drops a stop string, whose start may have been sent.
-        is_trimmed = isinstance(reason.get("matched"), str) and so_far.startswith(text)
-        if is_trimmed or reason.get("type") == "abort":
+        # The last snapshot drops what stopped it, whose start may have been sent.
+        may_be_trimmed = isinstance(reason.get("matched"), str) or (reason and self._ids.are_cumulative)
+        if (may_be_trimmed and so_far.startswith(text)) or reason.get("type") == "abort":
             return ""
         raise _wrong_mode("incremental")
 
@@ -143,6 +143,8 @@ class _TokenIds:
                 return []
             return self._give(fresh)
         if self.are_cumulative is None:
+            if total == before:  # a repeat looks the same in both modes
+                return []
             self.are_cumulative = len(ids) >= total
         held, self._held = self._held, []
         return self._give(ids[self.given :] if self.are_cumulative else held + fresh)

@@ -160,3 +160,19 @@ def test_a_tools_error_is_marked_and_does_not_fail_the_turn():
     block = {"type": "web_search_tool_result", "tool_use_id": "srv_0", "content": content}
     *_, final = wrap(whole(block, reason="end_turn"))
     assert (final.parts[0].is_error, final.finish_reason) == (True, "stop")
+
+
+def test_a_retry_under_the_same_id_is_not_doubled():
+    begun = stream(start(TEXT), delta("text", text="Hi"))
+    final = final_of(begun[:3] + begun)
+    assert (final.text, final.error.code) == ("Hi", "truncated")
+
+
+def test_a_repeated_start_alone_is_harmless():
+    final = final_of(stream(start(TEXT), delta("text", text="Hi"), stream()[0], start(CALL, 1), stop(1)))
+    assert (final.text, final.finish_reason) == ("Hi", "tool_calls")
+
+
+@pytest.mark.parametrize(("word", "reason"), [("network_error", "error"), ("length", "length")])
+def test_a_gateways_stop_reason_is_no_plain_stop(word, reason):
+    assert final_of(stream(reason=word)).finish_reason == reason

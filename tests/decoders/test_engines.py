@@ -172,3 +172,13 @@ def test_sglangs_chat_sends_all_ids_at_the_end(choices):
     ids = json.dumps({"sglext": {"output_ids": [[1, 2]]}, **choices}).encode()
     body = sse(chunk("stop", content="Hi"), done=False) + b"event: sglext_ids\ndata: %b\n\n" % ids + sse()
     assert final_of([body], token_ids=True).token_ids == (1, 2)
+
+
+def test_a_repeated_first_frame_does_not_decide_the_ids_mode():
+    final = read(frame("a", [1], 1), frame("a", [1], 1), frame("ab", [2], 2, STOP))
+    assert (final.token_ids, final.lost_token_ids) == ((1, 2), 0)
+
+
+def test_a_trimmed_last_snapshot_is_no_wrong_mode_if_the_ids_are_cumulative():
+    final = read(frame("a ", [1], 1), frame("a", [1, 2], 2, STOP))
+    assert (final.text, final.error) == ("a ", None)

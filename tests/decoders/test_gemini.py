@@ -186,3 +186,8 @@ def test_a_second_response_is_not_joined_to_the_first(caplog):
     final = final_of([chunk({"text": "A"}, finish="STOP"), chunk({"text": "B"}) | {"responseId": "r2"}])
     assert (final.text, final.error) == ("A", None)
     assert "not read" in caplog.text
+
+
+def test_an_unspecified_block_reason_blocks_nothing():
+    feedback = {"promptFeedback": {"blockReason": "BLOCKED_REASON_UNSPECIFIED"}}
+    assert final_of([chunk({"text": "Hi"}) | feedback, chunk(finish="STOP")]).finish_reason == "stop"

@@ -246,3 +246,49 @@ def test_a_stream_with_no_last_event_fails(marker):
 def test_a_whole_response_that_did_not_complete_is_no_success(status, reason):
     final = final_of(whole(status=status))
     assert (final.finish_reason, final.provider_finish_reason) == (reason, status)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        stream(done(message("a")), done(message("b", id="msg_2"), 1), output=[message("ab")]),
+        stream(done(message("ab")), output=[message("a"), message("b", id="msg_2")]),
+        stream(event("output_text.delta", delta="ab"), done(message("a", "b")), output=[message("a", "b")]),
+    ],
+)
+def test_text_that_a_closing_event_regroups_counts_once(body):
+    assert final_of(body).text == "ab"
+
+
+def test_reasoning_that_is_closed_under_its_other_name_counts_once():
+    body = stream(event("reasoning_summary_text.delta", delta="Hm"), event("reasoning_text.done", text="Hm"))
+    assert final_of(body).reasoning == "Hm"
+
+
+def test_calls_whose_item_ids_changed_are_matched_by_call_id():
+    other = CALL | {"id": "fc_2", "call_id": "call_2"}
+    output = [other | {"id": "x", "arguments": "{}"}, CALL | {"id": "y", "arguments": ARGUMENTS}]
+    final = final_of(stream(added(CALL), added(other, 1), output=output))
+    assert [(call.call_id, call.arguments) for call in final.calls] == [
+        ("call_1", ARGUMENTS),
+        ("call_2", "{}"),
+    ]
+
+
+def test_a_replay_under_the_same_id_is_not_doubled():
+    body = stream(added(message()), event("output_text.delta", delta="Hi"))
+    final = final_of(body[:3] + body)
+    assert (final.text, final.error.code) == ("Hi", "truncated")
+
+
+def test_a_failed_call_cannot_run():
+    assert not final_of(stream(done(CALL | {"arguments": ARGUMENTS, "status": "failed"}))).runnable_calls
+
+
+def test_a_response_that_an_error_left_incomplete_is_a_failure():
+    assert final_of(stream(status="incomplete", incomplete_details={"reason": "server_error"})).error
+
+
+@pytest.mark.parametrize(("status", "reason"), [("completed", "stop"), ("failed", "error")])
+def test_an_error_with_empty_fields_says_nothing(status, reason):
+    assert final_of(stream(status=status, error={"code": "", "message": None})).finish_reason == reason

@@ -79,8 +79,8 @@ class GeminiDecoder:
             self._read_candidate(candidate)
         if error := frame.get("error"):
             turn.fail(failures.from_provider(error))
-        elif reason := (frame.get("promptFeedback") or {}).get("blockReason"):
-            turn.finish_reason("content_filter", str(reason))
+        elif reason := _stated((frame.get("promptFeedback") or {}).get("blockReason")):
+            turn.finish_reason("content_filter", reason)
 
     def close(self) -> None:
         if self._usage:
@@ -95,12 +95,12 @@ class GeminiDecoder:
             self._read_part(part if len(part) == 1 and "text" in part else as_on_the_wire(part))
         if not METADATA.isdisjoint(candidate):
             self._grounding.feed(as_on_the_wire(candidate))
-        word = (candidate.get("finishReason") or "").upper()
+        word = _stated(candidate.get("finishReason"))
         if word in _REASONS:
             if word == "STOP":
                 self._end_streaming_call()
             self._turn.finish_reason(_REASONS[word], word)
-        elif word and word != "FINISH_REASON_UNSPECIFIED":
+        elif word:
             self._turn.fail(failed_ending(word, candidate.get("finishMessage")), word)
 
     def _read_part(self, part: dict[str, Any]) -> None:
@@ -212,6 +212,11 @@ class GeminiDecoder:
                 call_id=call_id, output=output, is_error=failed, signature=signature, native=native
             )
         )
+
+
+def _stated(reason: str | None) -> str:
+    """A writer that prints defaults gives an unset reason a name."""
+    return "" if not reason or (word := reason.upper()).endswith("_UNSPECIFIED") else word
 
 
 def _read_usage(usage: dict[str, Any]) -> Usage:

@@ -5,10 +5,11 @@ from typing import Any
 
 from agent_events import failures
 from agent_events.decoders.endings import failed_ending
+from agent_events.decoders.openai_chat.envelope import read_finish_reason
 from agent_events.decoders.openai_responses.item import Fields, Item
-from agent_events.decoders.openai_responses.prose import Message, Thought
+from agent_events.decoders.openai_responses.prose import Message, Thought, regroups
 from agent_events.decoders.openai_responses.tools import Call, Result, is_call
-from agent_events.events import FinishReason, Usage
+from agent_events.events import Usage
 from agent_events.turn import Turns
 
 # The type of item that an event is for, by the first word of its name. Other events only report progress.
@@ -26,7 +27,6 @@ _ITEM_TYPES = {
     "mcp_call_arguments": "mcp_call",
 }
 _LAST_EVENTS = ("completed", "incomplete", "failed", "cancelled", "done")
-_INCOMPLETE: dict[object, FinishReason] = {"content_filter": "content_filter", "pause_turn": "paused"}
 
 
 class ResponsesDecoder:
@@ -39,6 +39,7 @@ class ResponsesDecoder:
         self._addresses: dict[tuple[str, object, object], Item] = {}
         """Items by type, id and index. None stands for any id or index, and finds the latest."""
         self._last_call: Fields = {}
+        self._began_again = False
 
     @staticmethod
     def recognizes(frame: Any) -> bool:
@@ -62,8 +63,10 @@ class ResponsesDecoder:
             response = frame.get("response") or {}
             self._end(response, response.get("status") if name in ("completed", "done") else name)
         elif response := frame.get("response"):
-            if name == "created" and self._items and response.get("id") != self._turn.response_id:
-                self._turn.fail(failures.TRUNCATED)  # another response begins, so this one will never end
+            if name == "created" and self._items:
+                self._began_again = True
+                if response.get("id") != self._turn.response_id:
+                    self._turn.fail(failures.TRUNCATED)  # another response begins, so this one will never end
             self._turn.identify(response.get("id"), response.get("model"))
         elif _is_whole(frame):
             self._end(frame, frame.get("status"))
@@ -111,7 +114,9 @@ class ResponsesDecoder:
     def _item_added(self, fields: Fields, index: object) -> None:
         item_id = _id_of(fields)
         known = self._addresses.get((fields["type"], item_id, index)) if item_id else None
-        if known is None or known.done:
+        if self._began_again and (fields["type"], None, index) in self._addresses:
+            self._turn.fail(failures.TRUNCATED)  # a replay under the same id would double the content
+        elif known is None or known.done:
             self._add(fields, index)
 
     def _item_done(self, fields: Fields, index: object) -> None:
@@ -124,13 +129,18 @@ class ResponsesDecoder:
         self._read_output(response.get("output") or [], cut=status != "completed")
         if usage := response.get("usage"):
             turn.usage = _read_usage(usage)
-        if error := response.get("error"):
+        error = response.get("error")
+        # Some servers fill in an error with empty fields.
+        if any(error.values()) if isinstance(error, dict) else error:
             turn.fail(failures.from_provider(error), status)
         elif status == "completed":
             turn.finish_reason("stop", status)
         elif status == "incomplete":
-            reason = (response.get("incomplete_details") or {}).get("reason")
-            turn.finish_reason(_INCOMPLETE.get(reason, "length"), status)
+            word = str((response.get("incomplete_details") or {}).get("reason"))
+            if (reason := read_finish_reason(word)) == "error":
+                turn.fail(failed_ending(word), status)
+            else:
+                turn.finish_reason(reason if reason in ("content_filter", "paused") else "length", status)
         elif status == "cancelled":
             turn.finish_reason("cancelled", status)
         else:
@@ -139,19 +149,30 @@ class ResponsesDecoder:
 
     def _read_output(self, output: list[Fields], *, cut: bool) -> None:
         """The last event states every item again. Those whose ids changed are matched by type and order."""
-        stated = {_id_of(fields) for fields in output}
+        messages = [item for item in self._items if isinstance(item, Message)]
+        if regroups(messages, [fields for fields in output if fields.get("type") == "message"]):
+            output = [fields for fields in output if fields.get("type") != "message"]
+        stated = {item_id for fields in output for item_id in _ids_of(fields)}
+        lasting = stated.intersection(item_id for item in self._items for item_id in _ids_of(item.fields))
+
+        def key(fields: Fields) -> tuple[str, object]:
+            return fields["type"], next(filter(lasting.__contains__, _ids_of(fields)), None)
+
         streamed: defaultdict[tuple[str, object], deque[Item]] = defaultdict(deque)
         for item in self._items:
-            item_id = _id_of(item.fields)
-            streamed[item.fields["type"], item_id if item_id in stated else None].append(item)
+            streamed[key(item.fields)].append(item)
         for fields in output:
-            matches = streamed[fields["type"], _id_of(fields)] or streamed[fields["type"], None]
+            matches = streamed[key(fields)] or streamed[fields["type"], None]
             item = matches.popleft() if matches else self._new_item(fields, None)
             item.finish(fields, cut=cut)
 
 
+def _ids_of(fields: Fields) -> list[object]:
+    return [fields[name] for name in ("id", "call_id") if fields.get(name)]
+
+
 def _id_of(fields: Fields) -> object:
-    return fields.get("id") or fields.get("call_id") or None
+    return next(iter(_ids_of(fields)), None)
 
 
 def _is_whole(frame: Fields) -> bool:

@@ -1,6 +1,6 @@
 """Message and reasoning items. Their text may come in an opening event, in deltas or in a closing event."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agent_events.decoders.openai_responses.item import ISSUER, Fields, Item, native
 from agent_events.jsontext import whole_characters
@@ -13,6 +13,7 @@ from agent_events.turn.pieces import Pieces, missing_end
 class _Content:
     """One content part of a message. It is also the key of its text."""
 
+    sent: Pieces = field(default_factory=Pieces)
     citations: int = 0
     labels: Fields | None = None
     is_opaque: bool = False
@@ -24,7 +25,7 @@ class Message(Item):
         self._contents: dict[int, _Content] = {}
 
     def open(self) -> None:
-        self._read_contents()
+        self._read_contents(self.fields)
 
     def read(self, name: str, event: Fields) -> None:
         content = self._content(_position(event.get("content_index"), name, len(self._contents)))
@@ -43,10 +44,14 @@ class Message(Item):
     def finish(self, fields: Fields, *, cut: bool = False) -> None:
         if not self.done:
             self.fields, self.done = fields, True
-        self._read_contents(fields)
+        if not regroups([self], [fields]):
+            self._read_contents(fields)
 
     def close(self) -> None:
         pass
+
+    def texts(self) -> list[str]:
+        return [content.sent.joined() for content in self._contents.values()]
 
     def _content(self, position: int) -> _Content:
         if position not in self._contents:
@@ -54,10 +59,8 @@ class Message(Item):
             self._contents[position] = _Content()
         return self._contents[position]
 
-    def _read_contents(self, fields: Fields | None = None) -> None:
-        parts = (fields or self.fields).get("content") or []
-        if isinstance(parts, str):
-            parts = [{"text": parts}]
+    def _read_contents(self, fields: Fields) -> None:
+        parts = _parts_of(fields)
         if max(self._contents, default=-1) >= len(parts) > 0:  # some servers count on from the item before
             self._contents = dict(enumerate(self._contents.values()))
         for position, part in enumerate(parts):
@@ -71,15 +74,17 @@ class Message(Item):
                 self._label(content)
 
     def _restate(self, content: _Content, part: Fields) -> None:
-        whole = part.get("text") or part.get("refusal") or ""
-        self._write(content, self.turn.unsent("text", whole, content), refusal=not part.get("text"))
+        self._write(content, self.turn.unsent("text", _text_of(part), content), refusal=not part.get("text"))
         self._cite(content, (part.get("annotations") or [])[content.citations :])
 
     def _write(self, content: _Content, text: str, *, refusal: bool = False) -> None:
+        if not text:
+            return
+        content.sent.kept.append(text)
         # An output that keeps the item's id needs it before the text. A refusal is opened by its text.
         if refusal:
             self.turn.text(text, content, refusal=True)
-        if text and content.labels is None:
+        if content.labels is None:
             self._label(content)
         if not refusal:
             self.turn.text(text, content)
@@ -112,12 +117,16 @@ class Thought(Item):
 
     def read(self, name: str, event: Fields) -> None:
         sort = "summary" if "summary" in name else "content"
-        pieces = self._pieces(sort, _position(event.get(f"{sort}_index"), name, len(self._texts[sort])))
+        position = _position(event.get(f"{sort}_index"), name, len(self._texts[sort]))
+        pieces = self._pieces(sort, position)
         if name.endswith(".delta"):
             self._write(pieces, event["delta"])
         else:
             whole = (event.get("part") or event).get("text") or ""
-            self._write(pieces, missing_end(whole, pieces.joined()))
+            # Some servers stream a text under one name, and close it under the other.
+            twin = self._texts["content" if sort == "summary" else "summary"].get(position)
+            if not (twin and twin.joined() == whole):
+                self._write(pieces, missing_end(whole, pieces.joined()))
 
     def finish(self, fields: Fields, *, cut: bool = False) -> None:
         summary, content = _texts_of(fields, "summary"), _texts_of(fields, "content")
@@ -157,6 +166,22 @@ class Thought(Item):
     def _label(self, texts: dict[str, list[str]]) -> None:
         lengths = {sort: [len(whole_characters(text)) for text in texts[sort]] for sort in texts}
         self.turn.annotate("reasoning", self, native=native({"id": self.fields.get("id")} | lengths))
+
+
+def regroups(messages: list[Message], stated: list[Fields]) -> bool:
+    """Whether a closing event has the text that was sent, in other parts. Part by part, it would double."""
+    sent = [texts for message in messages if (texts := list(filter(None, message.texts())))]
+    again = [texts for fields in stated if (texts := list(filter(None, map(_text_of, _parts_of(fields)))))]
+    return sent != again and "".join(map("".join, sent)) == "".join(map("".join, again))
+
+
+def _parts_of(message: Fields) -> list[Fields]:
+    parts = message.get("content") or []
+    return [{"text": parts}] if isinstance(parts, str) else parts
+
+
+def _text_of(part: Fields) -> str:
+    return part.get("text") or part.get("refusal") or ""
 
 
 def _position(given: int | None, name: str, known: int) -> int:

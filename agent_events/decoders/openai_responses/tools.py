@@ -68,7 +68,8 @@ class Call(Item):
         self.done, call, status = True, self._call, fields.get("status")
         self._describe(self.fields | fields if call.tool_type == "function" else fields)
         self._restate(self._stated_input(fields) or ("" if call.arguments.started else self._opening))
-        if status == "incomplete" or (cut and status == "in_progress" and not call.ended):
+        gave_up = status == "incomplete" or (status == "failed" and call.executor == "client")
+        if gave_up or (cut and status == "in_progress" and not call.ended):
             self.turn.end_call(call, "incomplete")
         elif status or not cut:
             self.turn.end_call(call)
