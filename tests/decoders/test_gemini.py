@@ -191,3 +191,10 @@ def test_a_second_response_is_not_joined_to_the_first(caplog):
 def test_an_unspecified_block_reason_blocks_nothing():
     feedback = {"promptFeedback": {"blockReason": "BLOCKED_REASON_UNSPECIFIED"}}
     assert final_of([chunk({"text": "Hi"}) | feedback, chunk(finish="STOP")]).finish_reason == "stop"
+
+
+def test_a_part_with_both_text_and_a_file_keeps_both():
+    text, file = final_of(
+        stream({"text": "See.", "inlineData": {"mimeType": "image/png", "data": "QUJD"}})
+    ).parts
+    assert (text.text, file.data) == ("See.", "QUJD")

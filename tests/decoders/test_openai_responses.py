@@ -38,10 +38,9 @@ def stream(*events, output=(), status="completed", **fields):
     ]
 
 
-@each_sample("openai-responses")
+# A capture whose deltas were shortened has no expected text.
+@each_sample("openai-responses", where=lambda sample: "text" in sample.expected)
 def test_the_last_events_response_gives_the_same_content_as_the_stream(sample):
-    if "text" not in sample.expected:
-        pytest.skip("the capture's deltas were shortened")
     streamed, at_once = sample.events()[-1], final_of(sample.frames[-1]["response"])
     for name in ("text", "reasoning", "finish_reason", "usage"):
         assert getattr(streamed, name) == getattr(at_once, name)

@@ -72,10 +72,8 @@ async def test_anthropic(sample):
     assert_same(finals, sample.events()[-1])
 
 
-@each_sample("anthropic")
+@each_sample("anthropic", where=lambda sample: not sample.expected.get("error"))
 def test_the_message_that_anthropics_helper_builds(sample):
-    if sample.expected.get("error"):
-        pytest.skip("a failed stream gives no message")
     with anthropic_clients(sample.data)[0].beta.messages.stream(**MESSAGE) as helper:
         events, message = list(helper), helper.get_final_message()
     streamed, whole = sample.events()[-1], final_of(message)

@@ -53,9 +53,10 @@ def samples(source="*"):
     return [Sample(path) for folder in folders for path in sorted(folder.glob(f"{source}/*.sse"))]
 
 
-def each_sample(source="*"):
+def each_sample(source="*", where=lambda sample: True):
     """Runs a test with each sample of a source as its `sample`."""
-    return pytest.mark.parametrize("sample", samples(source), ids=lambda s: f"{s.source}/{s.path.stem}")
+    chosen = list(filter(where, samples(source)))
+    return pytest.mark.parametrize("sample", chosen, ids=lambda s: f"{s.source}/{s.path.stem}")
 
 
 def case(name):

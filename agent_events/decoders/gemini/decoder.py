@@ -108,7 +108,7 @@ class GeminiDecoder:
         signature = Signature(issuer=ISSUER, value=value) if value else None
         if part.get("text") or _PROSE_FIELDS.issuperset(part):
             self._read_prose(part.get("text") or "", bool(part.get("thought")), signature)
-            if "functionCall" not in part:
+            if part.keys().isdisjoint(("functionCall", "inlineData", "fileData")):
                 return
             signature = None
         if "functionCall" in part:
