@@ -49,14 +49,19 @@ class Database:
         self._url = target.url if isinstance(target, AsyncEngine) else _url_of(target)
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         self.name = self._url.database if self.is_sqlite else _without_secrets(self._url)
+        if self._owns_engine and self._file:  # the reader and the writer must agree after a chdir
+            self._url = self._url.set(database=str(self._file.absolute()))
         self.engine = target if isinstance(target, AsyncEngine) else self._make_engine(lease)
         self.channel = f"{table_prefix}agent_events"
-        self._writing: AbstractAsyncContextManager[Any] = asyncio.Lock() if self.is_sqlite else nullcontext()
-        has_one_connection = isinstance(self.engine.pool, sa.StaticPool)
-        self._reading = self._writing if has_one_connection else nullcontext()
+        self._make_locks()
         self._running: set[asyncio.Future[Any]] = set()
         self._thread: WritingThread | None = None
         self._is_open = False
+
+    def _make_locks(self) -> None:
+        self._writing: AbstractAsyncContextManager[Any] = asyncio.Lock() if self.is_sqlite else nullcontext()
+        has_one_connection = isinstance(self.engine.pool, sa.StaticPool)
+        self._reading = self._writing if has_one_connection else nullcontext()
 
     @property
     def _file(self) -> Path | None:
@@ -69,9 +74,10 @@ class Database:
         if not self.is_sqlite:
             return _postgresql_engine(url, lease)
         if self.read_only and self._file:
-            url = url.set(database=self._file.absolute().as_uri(), query={"mode": "ro", "uri": "true"})
+            url = url.set(database=self._file.as_uri(), query={"mode": "ro", "uri": "true"})
         engine = create_async_engine(url, **_SQLITE_OPTIONS)
-        if not self.read_only:
+        # A file is written by its thread alone, so one that is not ours is refused before it is changed.
+        if not (self.read_only or self._file):
             sa.event.listen(engine.sync_engine, "connect", _make_durable)
         return engine
 
@@ -107,6 +113,7 @@ class Database:
             await thread.stop()
         if self._owns_engine:
             await self.engine.dispose()
+        self._make_locks()  # the next opening may be in another loop
 
     async def read(self, work: Work[T], *, patience: float = 0) -> T:
         """`work` sees one snapshot. Passing trouble is retried once, and then for `patience` seconds."""
@@ -228,6 +235,10 @@ def _url_of(target: str | os.PathLike[str] | sa.URL) -> sa.URL:
         raise StorageError("The database's URL is malformed.") from None
     if "@" in (url.host or ""):
         raise StorageError("The database's URL is malformed. Write an @ in a password as %40.")
+    if not 0 <= (url.port or 0) < 2**16:
+        raise StorageError("The database's URL is malformed. Its port is out of range.")
+    if url.get_backend_name() == "sqlite" and (url.host or url.port or url.username or url.password):
+        raise StorageError("The database's URL is malformed. Write sqlite:///PATH, or the path alone.")
     if url.get_backend_name() not in _DRIVERS:
         raise StorageError(f"{url.get_backend_name()!r} is not supported. Use SQLite or PostgreSQL.")
     return url.set(drivername=_DRIVERS[url.get_backend_name()])

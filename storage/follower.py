@@ -225,11 +225,15 @@ class Branch:
             if self._was_cut and isinstance(event, RunEnd):
                 return [item._replace(event=RunEnd(outcome="completed"))]
             return [item] if item.on_branch and not (self._was_cut and isinstance(event, Interrupt)) else []
+        if isinstance(event, RunEnd):  # it failed before all its inputs were stored
+            return [*self._opened(), item]
         # A run's start counts its inputs, so it waits for them.
         self._inputs_left -= 1
         if item.on_branch:
             self._opening.append(item)
-        if self._inputs_left:
-            return []
+        return [] if self._inputs_left else self._opened()
+
+    def _opened(self) -> list[Item]:
+        self._inputs_left = 0
         start, *inputs = self._opening
         return [start._replace(event=start.event.model_copy(update={"inputs": len(inputs)})), *inputs]

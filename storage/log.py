@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from agent_events.errors import StorageError
 from agent_events.eventlines import read_event
 from agent_events.events import Event, InputMessage, LlmResponse, Message, RunEnd, RunStart, ToolResult
 from agent_events.jsontext import as_text, parse
@@ -22,6 +23,7 @@ _TIMING = ("time_to_first_text", "time_to_first_chunk", "duration")
 _OF_TURNS = ("response_id", "model", "provider", "finish_reason")
 _NO_TURN: Row = dict.fromkeys((*_OF_TURNS, *_USAGE, *_TIMING, "error_code", "calls", "invalid_calls"))
 _MAX_TOKENS = 2**40
+_MAX_DIGITS = 4300
 
 
 def now() -> datetime:
@@ -30,12 +32,18 @@ def now() -> datetime:
 
 def to_body(event: Event) -> str:
     """ASCII-escaped JSON is the one form in which NUL survives on both databases."""
-    serializer = event.__pydantic_serializer__
-    return serializer.to_json(event, ensure_ascii=True, exclude_none=type(event) is LlmResponse).decode()
+    is_turn = type(event) is LlmResponse
+    body = event.__pydantic_serializer__.to_json(event, ensure_ascii=True, exclude_none=is_turn).decode()
+    if not is_turn and len(body) > _MAX_DIGITS:
+        parse(body)  # a tool's huge integer can be written but not read, and would end its session for good
+    return body
 
 
 def from_body(body: str) -> Any:
-    return read_event(parse(body))
+    try:
+        return read_event(parse(body))
+    except ValueError as error:
+        raise StorageError(f"A stored event cannot be read. {error}") from error
 
 
 @dataclass(frozen=True, slots=True)

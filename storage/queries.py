@@ -13,7 +13,7 @@ from agent_events.storage import log
 from agent_events.storage.claims import no_session
 from agent_events.storage.database import Database
 from agent_events.storage.records import Page, Status, StoredMessage, StoredRun, StoredSession
-from agent_events.storage.schema import Moment, Tables, check_name
+from agent_events.storage.schema import Moment, Plain, Tables, check_name
 
 T = TypeVar("T")
 Condition = sa.ColumnElement[bool]
@@ -139,7 +139,7 @@ def turn_conditions(tables: Tables, filters: TurnFilters) -> list[Condition]:
     where = [messages.response_id.is_not(None), *scoped(tables.messages, messages.created_at, filters)]
     where += _equal(
         (messages.session_id, filters.get("session_id")),
-        (messages.run_id, filters.get("run_id")),
+        (sa.type_coerce(messages.run_id, Plain), filters.get("run_id")),
         (messages.response_id, filters.get("response_id")),
         (messages.id, filters.get("message_id")),
         (messages.model, filters.get("model")),

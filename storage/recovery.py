@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_events.deltas import fold
+from agent_events.errors import StorageError
 from agent_events.events import Failure, LlmResponse, RunEnd
 from agent_events.storage import log
 from agent_events.storage.database import Database
@@ -31,7 +32,10 @@ def ending(connection: sa.Connection, database: Database, run: sa.Row[Any], fail
     )
     turns: dict[str, tuple[list[LlmResponse], Outline]] = {}
     for after_seq, tick, body in rows:
-        delta = log.from_body(body)
+        try:
+            delta = log.from_body(body)
+        except StorageError:  # it must not keep this run open for ever, and all that are closed with it
+            break
         deltas, outline = turns.setdefault(delta.message_id, ([], Outline()))
         deltas.append(delta)
         outline.add(delta, after_seq, tick)

@@ -55,11 +55,17 @@ class Store:
         self._watcher = Watcher(self._database, poll_interval)
         self._writer = Writer(self._database, self._watcher, self._settings)
         self._tasks: list[asyncio.Task[None]] = []
+        self._opening = asyncio.Lock()
 
     async def open(self) -> Self:
         """Connects, and creates or upgrades the tables."""
-        if self._tasks:
-            return self
+        async with self._opening:  # two writers would each confirm the other's batches
+            if not self._tasks:
+                await self._open()
+        self._check_open()
+        return self
+
+    async def _open(self) -> None:
         database, watcher, writer = self._database, self._watcher, self._writer
         try:
             await database.open(create=self._create, patience=self._settings.commit_timeout)
@@ -70,7 +76,12 @@ class Store:
         jobs += [] if database.is_sqlite else [watcher.listen()]
         jobs += [] if database.read_only else [writer.work(), writer.keep_leases()]
         self._tasks = list(map(asyncio.create_task, jobs))
-        return self
+
+    def _check_open(self) -> None:
+        if not self._tasks:
+            raise StorageError("The store is not open.")
+        if self._tasks[0].get_loop() is not asyncio.get_running_loop():
+            raise StorageError("The store is open in another event loop. Give each loop or process its own.")
 
     async def close(self) -> None:
         """Writes what waits. A run that is still live fails. An engine that was passed in stays open."""
@@ -82,7 +93,10 @@ class Store:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._database.close()
-            self._watcher.wake_all()
+            # Locks, events and timers belong to one loop, and the store may be opened again in another.
+            self._watcher.reset()
+            self._writer = Writer(self._database, self._watcher, self._settings)
+            self._opening = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return await self.open()
@@ -110,8 +124,7 @@ class Store:
         check_name("run id", run_id)
         check_name("owner", owner)
         self._database.check_writable()
-        if not self._tasks:
-            raise StorageError("The store is not open.")
+        self._check_open()
         return await self._writer.begin(session_id, run_id, owner, on_cancel, on_lost)
 
     async def cancel(self, session_id: str, *, run_id: str | None = None, owner: str | None = None) -> bool:
@@ -317,7 +330,11 @@ class Store:
         """Raises `ConflictError` while the session has a live run."""
         await self.session(session_id, owner=owner)
         sessions = self._tables.sessions
-        if not await self._delete(sessions.c.id == session_id, *queries.owned(sessions, owner)):
+        which = [sessions.c.id == session_id, *queries.owned(sessions, owner)]
+        if await self._delete(*which):
+            return
+        # Someone else may have deleted it, or a try of ours that was reported as failed.
+        if await self._database.read(lambda each: each.scalar(sa.select(sa.exists().where(*which)))):
             raise ConflictError(f"The session {session_id!r} has an active run. Cancel it first.")
 
     async def prune(self, older_than: timedelta | datetime, *, owner: str | None = None) -> int:

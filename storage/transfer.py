@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import sqlalchemy as sa
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from agent_events.errors import ConflictError
+from agent_events.errors import ConflictError, StorageError
 from agent_events.events import Event, LlmResponse, RunEnd, RunStart
 from agent_events.jsontext import parse
 from agent_events.storage import log
@@ -36,7 +36,10 @@ class _Line(BaseModel):
 def export_page(
     connection: sa.Connection, database: Database, which: Sequence[Condition], after: tuple[str, int]
 ) -> tuple[list[bytes], tuple[str, int] | None]:
-    """The lines that follow a session's id and seq, and where they end. Live runs are left out."""
+    """The lines that follow a session's id and seq, and where they end. Live runs are left out.
+
+    A page ends with a run, since its session may be deleted, or no longer be chosen, before the next.
+    """
     tables = database.tables
     sessions, runs = tables.sessions, tables.runs
     live_from = sa.select(runs.c.first_seq - 1).where(
@@ -61,21 +64,34 @@ def export_page(
             room -= spans[session_id][2] - start
     if not spans:
         return [], None
-    lines = [
-        _line(row, spans[row.session_id][0])
-        for row in _rows_in(connection, database, spans)
-        if row.seq <= spans[row.session_id][2]
-    ]
-    last_id = next(reversed(spans))
-    return lines, (last_id, spans[last_id][2])
+    last_id, (owner, start, end) = next(reversed(spans.items()))
+    if not room:
+        events = tables.events.c
+        ends = sa.select(events.seq).where(
+            events.session_id == last_id, events.seq >= end, events.type == "run_end"
+        )
+        end = connection.scalar(ends.order_by(events.seq).limit(1)) or end
+        spans[last_id] = owner, start, end
+    rows = {(row.session_id, row.seq): row for row in _rows_in(connection, database, spans)}
+    lines = []
+    for session_id, (owner, first, last) in spans.items():
+        for seq in range(first + 1, last + 1):
+            try:
+                lines.append(_line(rows[session_id, seq], owner))
+            except (KeyError, ValueError):  # better known now than when the export is needed
+                raise StorageError(
+                    f"Row {seq} of the session {session_id!r} is missing or damaged."
+                ) from None
+    return lines, (last_id, end)
 
 
 def _rows_in(
     connection: sa.Connection, database: Database, spans: dict[str, tuple[str | None, int, int]]
-) -> list[sa.Row[Any]]:
+) -> Iterable[sa.Row[Any]]:
     """Only the first span can start inside its session, so all the others are read together."""
     (first_id, (_, start, end)), *others = spans.items()
-    groups = [([first_id], start, end), ([session_id for session_id, _ in others], 0, _ENTRIES_A_PAGE)]
+    longest = max((last for _, (_, _, last) in others), default=0)
+    groups = [([first_id], start, end), ([session_id for session_id, _ in others], 0, longest)]
     messages, events = database.tables.messages.c, database.tables.events.c
     selects = [
         sa.select(table.session_id, table.seq, table.created_at, outline.label("outline"), table.body).where(
@@ -84,10 +100,11 @@ def _rows_in(
         for table, outline in ((messages, messages.outline), (events, sa.cast(sa.null(), sa.Text)))
         for ids, after, last in groups
     ]
-    return sorted(connection.execute(sa.union_all(*selects)), key=lambda row: row[:2])
+    return connection.execute(sa.union_all(*selects))
 
 
 def _line(row: sa.Row[Any], owner: str | None) -> bytes:
+    parse(row.body)
     head = {
         "v": 1,
         "session_id": row.session_id,
@@ -109,9 +126,10 @@ def read_runs(lines: Iterable[bytes | str], owner: str | None) -> Iterator[list[
         for number, text in enumerate(lines, 1):  # noqa: B007
             if not text.strip():
                 continue
-            line = _checked(_Line.model_validate(parse(text)), start, len(entries))
+            line = _checked(_Line.model_validate(parse(text, allow_nan=False)), start, len(entries))
             start = start or line
-            entries.append(Entry(line.seq, line.event, log.to_body(line.event), line.at, line.outline or ()))
+            at = line.at.astimezone(UTC)
+            entries.append(Entry(line.seq, line.event, log.to_body(line.event), at, line.outline or ()))
             size += len(text)
             if isinstance(line.event, RunEnd):
                 assert isinstance(start.event, RunStart)
@@ -123,7 +141,7 @@ def read_runs(lines: Iterable[bytes | str], owner: str | None) -> Iterator[list[
                     runs, size = [], 0
         if start:
             raise ValueError("The export ends inside a run.")
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         if runs:
             yield runs
         raise ValueError(f"Line {number} cannot be imported: {_reason(error)}") from None
@@ -131,7 +149,7 @@ def read_runs(lines: Iterable[bytes | str], owner: str | None) -> Iterator[list[
         yield runs
 
 
-def _reason(error: ValueError) -> str:
+def _reason(error: Exception) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]
@@ -142,6 +160,11 @@ def _checked(line: _Line, start: _Line | None, position: int) -> _Line:
     event = line.event
     if isinstance(event, LlmResponse) and event.partial:
         raise ValueError("An export holds no deltas.")
+    earlier = [mark.after_seq for mark in line.outline or ()]
+    if isinstance(event, RunStart) and event.kept_messages is not None:
+        earlier.append(event.kept_messages)
+    if not all(0 <= number < line.seq for number in earlier):
+        raise ValueError("It refers to an event that is not before it.")
     if start is None and isinstance(event, RunStart):
         check_name("session id", line.session_id)
         check_name("run id", event.run_id)
@@ -163,20 +186,22 @@ def import_runs(
     }
     found = take_sessions(connection, database, wanted)
     known = connection.execute(
-        sa.select(table.c.session_id, table.c.id, table.c.outcome).where(
-            database.among(table.c.session_id, wanted)
-        )
+        sa.select(
+            table.c.session_id, table.c.id, table.c.outcome, table.c.last_seq, table.c.updated_at
+        ).where(database.among(table.c.session_id, wanted))
     ).all()
-    stored = {(session_id, run_id) for session_id, run_id, _ in known}
-    live = {session_id for session_id, _, outcome in known if outcome is None}
+    # Clients choose ids, so another run may have the same one. It will not have ended at the same moment.
+    stored = {(row.session_id, row.id): (row.last_seq, row.updated_at) for row in known}
+    live = {row.session_id for row in known if row.outcome is None}
     last_seqs = {session_id: grant.last_seq for session_id, grant in found.items()}
     new, rows, refusal = [], [], None
     for run in runs:
         session_id, run_id, owner, entries = run
         is_ours = found[session_id].owner == owner
-        if is_ours and (session_id, run_id) in stored:
+        end, stored_end = (entries[-1].seq, entries[-1].at), stored.get((session_id, run_id))
+        if is_ours and stored_end == end:
             continue
-        if not is_ours or session_id in live or entries[0].seq != last_seqs[session_id] + 1:
+        if not is_ours or stored_end or session_id in live or entries[0].seq != last_seqs[session_id] + 1:
             refusal = ConflictError(
                 f"The run {run_id!r} does not continue the stored session {session_id!r}."
             )
@@ -186,7 +211,7 @@ def import_runs(
             new_run(session_id, run_id, owner, last_seqs[session_id], entries[0].at) | {"outcome": "failed"}
         )
         new.append(run)
-        stored.add((session_id, run_id))
+        stored[session_id, run_id] = end
         last_seqs[session_id] = entries[-1].seq
     if rows:
         connection.execute(table.insert(), rows)

@@ -50,6 +50,11 @@ class Watcher:
         for session_id in self._followers:
             self.wake(session_id)
 
+    def reset(self) -> None:
+        """Once its tasks have ended. The followers are woken, to find the store closed."""
+        self._poll_now, self._is_needed = asyncio.Event(), asyncio.Event()
+        self.wake_all()
+
     async def poll(self, has_runs: Callable[[], bool], cancel: Callable[[set[str]], None]) -> None:
         while True:
             with suppress(TimeoutError):

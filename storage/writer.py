@@ -303,7 +303,7 @@ class Writer:
         while True:
             try:
                 await self._tend_leases()
-            except StorageError as error:
+            except Exception as error:  # if this task ended, every quiet run would lose its lease
                 logger.warning("Leases could not be renewed. %s", error)
             await asyncio.sleep(self.settings.lease / 6)
 

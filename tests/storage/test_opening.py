@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import threading
 
 import pytest
 import sqlalchemy as sa
@@ -10,7 +11,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from agent_events import EventBus, StorageError
 from agent_events.storage import Store
 from agent_events.storage.schema import Tables
-from tests.storage.tools import collect, final, say, sql
+from tests.storage.tools import collect, delta, eventually, final, say, sql
 
 
 def engine_for(database):
@@ -75,6 +76,69 @@ async def test_a_store_that_is_not_open_says_so(tmp_path):
     for attempt in (store.sessions(), say(EventBus(store), "s")):
         with pytest.raises(StorageError, match="not open"):
             await attempt
+
+
+def test_a_store_can_be_opened_again_in_another_loop(database):
+    store = Store(database, flush_interval=0.01, poll_interval=0.01)
+
+    async def agent(run):
+        await run.publish(delta("m", "So far"))
+        await eventually(lambda: sql(database, "SELECT 1 FROM run_journal"))
+        await sql(database, "UPDATE runs SET cancel_requested = true")
+        await asyncio.Future()
+
+    async def use():
+        async with store, asyncio.timeout(30):
+            run = EventBus(store).run()
+            await run.start(agent)
+            await run.wait()
+            await store.delete(run.session_id)
+            return run.end.outcome
+
+    assert [asyncio.run(use()), asyncio.run(use())] == ["cancelled", "cancelled"]
+
+
+async def test_opening_twice_at_once_leaves_no_task_or_thread(tmp_path):
+    store, tasks, threads = Store(tmp_path / "a.db"), asyncio.all_tasks(), set(threading.enumerate())
+
+    async def is_all_gone():
+        return asyncio.all_tasks() <= tasks and set(threading.enumerate()) <= threads
+
+    await asyncio.gather(store.open(), store.open())
+    await store.close()
+    await eventually(is_all_gone)
+
+
+async def test_an_open_store_refuses_another_loop(tmp_path):
+    async with Store(tmp_path / "a.db") as store:
+        for attempt in (store.open(), say(EventBus(store), "s")):
+            with pytest.raises(StorageError, match="another event loop"):
+                await asyncio.to_thread(asyncio.run, attempt)
+
+
+async def test_a_relative_path_outlasts_a_change_of_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = Store("a.db")
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir("other")
+    async with store:
+        await say(EventBus(store), "s")
+        assert await store.sessions()
+
+
+async def test_a_foreign_file_is_left_as_it_was(tmp_path):
+    path = tmp_path / "theirs.db"
+    await sql(str(path), "CREATE TABLE notes (note TEXT)")
+    before = path.read_bytes()
+    with pytest.raises(StorageError, match="has no table"):
+        await Store(path, create=False).open()
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("url", ["sqlite://a.db", "postgresql://127.0.0.1:99999/a"])
+def test_a_malformed_url_is_named(url):
+    with pytest.raises(StorageError, match="malformed"):
+        Store(url)
 
 
 @pytest.mark.parametrize("read_only", [False, True])

@@ -1,5 +1,6 @@
 """Lists, statistics, export and import, and the SQL in the docs."""
 
+import asyncio
 import json
 import re
 from collections import Counter
@@ -8,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from agent_events import ConflictError, EventBus, NotFoundError
-from agent_events.events import Failure, InputMessage, Interrupt, Timing, Usage
+from agent_events import ConflictError, EventBus, NotFoundError, StorageError
+from agent_events.events import Failure, InputMessage, Interrupt, Timing, ToolResult, Usage
 from agent_events.parts import Text, ToolCall
 from agent_events.storage import Store, transfer
 from agent_events.storage.schema import Tables
@@ -183,6 +184,9 @@ async def test_a_bad_line_is_named_and_the_runs_before_it_stay(store, exported):
         (lines[4:6], "ends inside a run"),
         (lines[5:], "start or end is missing"),
         ([lines[4], *lines[6:]], "Line 6 .* out of place"),
+        ([lines[4].replace(b'"kept_messages":0', b'"kept_messages":-1')], "not before it"),
+        ([json.dumps(json.loads(lines[4]) | {"outline": [[2**70, 1, 0, "text"]]})], "not before it"),
+        ([json.dumps(json.loads(lines[4]) | {"at": "0001-01-01T00:00:00+05:00"})], "out of range"),
     ]:
         with pytest.raises(ValueError, match=reason):
             await store.import_([*lines[:4], *rest])
@@ -199,6 +203,73 @@ async def test_an_import_never_mixes_sessions(store, bus, exported):
     with pytest.raises(NotFoundError):
         await store.session("c")
     assert [stored.message.text for stored in await store.history("b")] == ["Hi", "Another story"]
+
+
+async def test_another_run_with_the_same_id_is_not_taken_as_imported(store, bus):
+    await say(bus, "s", final("One story"), run_id="1")
+    lines = await collect(store.export())
+    await store.delete("s")
+    await say(bus, "s", final("Another story"), run_id="1")
+    with pytest.raises(ConflictError, match="stored session 's'"):
+        await store.import_(lines)
+
+
+async def test_a_session_deleted_during_an_export_spoils_no_other(store, exported, monkeypatch):
+    monkeypatch.setattr(transfer, "_ENTRIES_A_PAGE", 10)
+    await store.import_(exported[0])
+    lines = []
+    async for line in store.export():
+        if not lines:
+            await store.delete("b")
+        lines.append(line)
+    await store.prune(timedelta())
+    assert await store.import_(lines) == 4
+
+
+@pytest.mark.parametrize("damage", ["DELETE FROM messages", "UPDATE messages SET body = '{'"])
+async def test_an_export_of_damaged_rows_fails(store, bus, database, damage):
+    await say(bus, "s", final())
+    await sql(database, damage + " WHERE seq = 3")
+    with pytest.raises(StorageError, match="Row 3 of the session 's'"):
+        await collect(store.export())
+
+
+async def test_what_could_not_be_read_back_fails_its_run_and_spares_the_session(store, bus):
+    with pytest.raises(StorageError, match="cannot be stored"):
+        await say(bus, "s", ToolResult(call_id="c", name="power", output=10**5000))
+    await say(bus, "s")
+    ends = [event.outcome for event in await collect(store.replay("s")) if event.type == "run_end"]
+    assert ends == ["failed", "completed"]
+
+
+async def test_a_filter_may_hold_what_no_column_can(store):
+    for name in ("session_id", "run_id", "response_id", "message_id", "model", "status", "tool", "text"):
+        assert not await store.turns(**{name: "\0\udc80"})
+
+
+async def test_a_damaged_journal_keeps_no_run_open(store, bus, database):
+    await say(bus, "s", delta("1", "Kept"), delta("2", "Damaged"))
+    await sql(database, "UPDATE run_journal SET body = '{' WHERE message_id = '2'")
+    with pytest.raises(StorageError, match="cannot be read"):
+        await collect(store.replay("s"))
+    await sql(database, "DELETE FROM run_events WHERE type = 'run_end'")
+    await sql(database, "UPDATE sessions SET last_seq = 2")
+    await sql(database, "UPDATE runs SET outcome = NULL, last_seq = 2, lease_expires = 0")
+    await say(bus, "s")
+    assert [turn.message.text for turn in await store.turns()] == ["Kept"]
+
+
+async def test_a_run_that_ends_before_all_its_inputs_is_on_the_branch(store, bus, database):
+    await say(bus, "s")
+    await sql(database, """UPDATE run_events SET body = replace(body, '"inputs":1', '"inputs":5')""")
+    start, _, end = await collect(store.replay("s", branch=True))
+    assert (start.inputs, end.type) == (1, "run_end")
+
+
+async def test_two_deletes_at_once_find_no_active_run(store, bus):
+    await say(bus, "s")
+    results = await asyncio.gather(store.delete("s"), store.delete("s"), return_exceptions=True)
+    assert not any(isinstance(result, ConflictError) for result in results)
 
 
 async def test_prune_and_delete_leave_no_rows_and_spare_live_runs(store, bus, database):
