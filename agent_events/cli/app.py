@@ -1,5 +1,10 @@
 """Puts the commands together. Each imports what is slow only when it runs."""
 
+import errno
+import io
+import os
+import sys
+
 import typer
 
 from agent_events.cli import sessions
@@ -18,5 +23,21 @@ app.command()(console)
 sessions.add_commands(app)
 
 
+_OUTPUT_FAULTS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def main() -> None:
-    app()
+    if not isinstance(output := sys.stdout, io.TextIOWrapper):
+        app()
+        return
+    output.reconfigure(errors="backslashreplace")  # stored text may hold what the locale lacks
+    try:
+        try:
+            app()
+        finally:
+            output.flush()
+    except OSError as error:
+        if error.errno not in _OUTPUT_FAULTS:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())  # or Python tries again as it exits
+        sys.exit(1 if error.errno == errno.EPIPE else f"Error: Cannot write the output: {error.strerror}.")

@@ -11,14 +11,14 @@ from agent_events.cli import operating as option
 from agent_events.cli import upkeep
 from agent_events.cli.operating import with_store
 from agent_events.cli.tables import Row, one_line, print_csv, print_json, print_table
-from agent_events.cli.terminal import Db, TablePrefix, fail, write_frames
+from agent_events.cli.terminal import Db, TablePrefix, escaped, fail, write_data, write_frames
 from agent_events.cli.transcript import Transcript, message_fields, with_whole_turns
 from agent_events.encoding import encode
 from agent_events.eventlines import write_event
 from agent_events.events import Event, FinishReason, LlmResponse, Message, RunEnd, RunStart
 
 if TYPE_CHECKING:
-    from agent_events.storage import Store, StoredMessage
+    from agent_events.storage import Page, Store, StoredMessage
 
 SessionStatus = Literal["running", "completed", "input_required", "cancelled", "failed"]
 
@@ -55,17 +55,9 @@ def list_sessions(
     table_prefix: TablePrefix = "",
 ) -> None:
     """List sessions, the most recently active first."""
-    filters: Any = {
-        "owner": owner,
-        "since": since,
-        "until": until,
-        "model": model,
-        "tool": tool,
-        "text": text,
-    }
-    page = with_store(
-        db, table_prefix, lambda store: store.sessions(limit=limit, after=after, status=status, **filters)
-    )
+    filters: Any = {"owner": owner, "since": since, "until": until}
+    filters |= {"model": model, "status": status, "tool": tool, "text": text}
+    page = with_store(db, table_prefix, lambda store: store.sessions(limit=limit, after=after, **filters))
     _print_rows([each.model_dump() for each in page], _SESSION_COLUMNS, as_json, as_csv, next_key=page.next)
 
 
@@ -86,15 +78,8 @@ def turns(
     table_prefix: TablePrefix = "",
 ) -> None:
     """List the model's turns, newest first."""
-    filters: Any = {
-        "owner": owner,
-        "since": since,
-        "until": until,
-        "model": model,
-        "tool": tool,
-        "text": text,
-    }
-    filters |= {"session_id": session, "status": status}
+    filters: Any = {"session_id": session, "owner": owner, "since": since, "until": until}
+    filters |= {"model": model, "status": status, "tool": tool, "text": text}
     page = with_store(db, table_prefix, lambda store: store.turns(limit=limit, after=after, **filters))
     columns = _TURN_COLUMNS if as_csv else _TURN_TABLE
     _print_rows(list(map(_turn_row, page)), columns, as_json, as_csv, next_key=page.next)
@@ -111,12 +96,14 @@ def find(
 ) -> None:
     """Find the turns that have an id. Providers reuse theirs, so there may be several."""
 
-    async def search(store: "Store") -> list["StoredMessage"]:
+    async def search(store: "Store") -> "Page[StoredMessage]":
         by_response = await store.turns(response_id=turn_id, owner=owner, limit=limit)
-        return (by_response or await store.turns(message_id=turn_id, owner=owner, limit=limit)).items
+        return by_response or await store.turns(message_id=turn_id, owner=owner, limit=limit)
 
     if not (found := with_store(db, table_prefix, search)):
         fail(f"There is no turn {turn_id!r}.")
+    if found.next:
+        print("There are more: give a higher --limit.", file=sys.stderr)
     if as_json or as_csv:
         _print_rows(list(map(_turn_row, found)), _TURN_COLUMNS, as_json, as_csv)
         return
@@ -189,7 +176,7 @@ def tail(
             session_id, run_id=run_id, cursor=cursor, owner=owner, wait=wait
         ):
             if as_json:
-                write_frames([b'{"cursor":"%b",%b' % (place.encode(), write_event(event)[1:])])
+                write_data(escaped(f'{{"cursor":"{place}",{write_event(event).decode()[1:]}'))
             else:
                 transcript.print(event)
 
@@ -220,7 +207,11 @@ def replay(
             write_run(run)
 
     def write_run(events: list[Event]) -> None:
-        write_frames(encode(events, to, **({"inputs": True} if to == "ag-ui" else {})))
+        frames = encode(events, to, **({"inputs": True} if to == "ag-ui" else {}))
+        if to in registry.TARGETS.built_in:  # their JSON keeps its value, and a pipe may end in a terminal
+            write_data(escaped(b"".join(frames).decode()))
+        else:
+            write_frames(frames)
 
     with_store(db, table_prefix, write)
 

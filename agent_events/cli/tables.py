@@ -1,28 +1,30 @@
 """Rows as a table for people, or as JSON or CSV for scripts."""
 
 import csv
+import io
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from agent_events.cli.terminal import escaped
+from agent_events.cli.terminal import escaped, write_data
 
 Row = Mapping[str, Any]
 
 _TEXT_COLUMNS = ("title", "text")
 _TEXT_WIDTH = 60
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # East Asian spreadsheets take the wide ones too
 
 
 def print_json(value: object) -> None:
-    print(escaped(json.dumps(value, indent=2, ensure_ascii=False, default=datetime.isoformat)))
+    write_data(escaped(json.dumps(value, indent=2, ensure_ascii=False, default=datetime.isoformat)) + "\n")
 
 
 def print_csv(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    writer = csv.writer(sys.stdout)
+    writer = csv.writer(text := io.StringIO())
     writer.writerow(columns)
     writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
+    write_data(text.getvalue())
 
 
 def _csv_cell(value: object) -> object:
@@ -30,7 +32,7 @@ def _csv_cell(value: object) -> object:
         return value.isoformat()
     if not isinstance(value, str):
         return value
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith("\t")
+    is_formula = value.lstrip().startswith(_FORMULA_SIGNS) or value.startswith("\t")
     return "'" * is_formula + escaped(value)
 
 

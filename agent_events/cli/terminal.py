@@ -30,6 +30,12 @@ def fail(error: object, code: int = 1) -> NoReturn:
     raise typer.Exit(code)
 
 
+def write_data(text: str) -> None:
+    """Writes JSON or CSV whose text is escaped already. It is UTF-8 in any locale, so no value is changed."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
+
+
 def write_frames(frames: Iterable[bytes]) -> None:
     """Writes a protocol's frames at once. Their JSON escapes only some controls, so a terminal needs more."""
     data = b"".join(frames)

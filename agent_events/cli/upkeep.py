@@ -31,6 +31,7 @@ def _opened(path: str, mode: str) -> Iterator[BinaryIO]:
 
 
 def _is_a_database(path: str) -> bool:
+    path = path.removesuffix("-wal").removesuffix("-shm")  # its latest commits are beside it
     if not os.path.isfile(path):
         return False
     with _opened(path, "rb") as file:

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import io
 import json
+import os
 import re
 import subprocess
 import sys
@@ -156,7 +157,8 @@ def test_stored_text_cannot_act(database_in_environment):
     ]
     fill(database_in_environment, lambda bus: say(bus, name, *events, input=HOSTILE, owner=name, run_id=name))
     tables = [["list"], ["turns"], ["find", name], ["stats"]]
-    for arguments in [*tables, ["show", name], ["tail", name], ["export"], ["delete", "no" + name]]:
+    streams = [["tail", name], ["tail", name, "--json"], ["replay", name, "--to", "ag-ui"], ["export"]]
+    for arguments in [*tables, *streams, ["show", name], ["delete", "no" + name]]:
         output = command("sessions", *arguments, code=int(arguments[0] == "delete")).output
         assert not re.search("[\0-\x09\x0b-\x1f\x7f-\x9f\u202e]", output), arguments
         assert "assistant" not in output.splitlines()
@@ -197,6 +199,40 @@ def test_a_missing_database_is_an_error_and_stays_missing(database_in_environmen
 )
 def test_mistakes_are_named(turn, words, code, said):
     assert said in command(*words.split(), code=code).stderr
+
+
+def test_find_says_when_there_are_more(database_in_environment):
+    fill(database_in_environment, lambda bus: say(bus, "s", final(), final()))
+    assert "There are more" in command("sessions", "find", "r", "--limit", 1).stderr
+    assert not command("sessions", "find", "r").stderr
+
+
+@pytest.mark.parametrize("suffix", ["", "-wal"])
+def test_an_export_never_overwrites_a_database(turn, database_in_environment, suffix):
+    assert "would overwrite" in command("export", "-o", f"{database_in_environment}{suffix}", code=2).stderr
+
+
+def listed_by_a_process(*flags, stdout=subprocess.PIPE):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONUNBUFFERED": ""}
+    arguments = [sys.executable, "-m", "agent_events", "sessions", "list", *flags]
+    return subprocess.run(arguments, env=environment, stdout=stdout, stderr=subprocess.PIPE)
+
+
+def test_text_that_the_locale_lacks_is_printed(database_in_environment):
+    fill(database_in_environment, lambda bus: say(bus, "s", input="é😀"))
+    assert rb"\xe9\U0001f600" in listed_by_a_process().stdout
+    assert json.loads(listed_by_a_process("--json").stdout)[0]["title"] == "é😀"
+    assert "é😀" in listed_by_a_process("--csv").stdout.decode()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full.")
+def test_a_full_disk_is_named(turn):
+    with open("/dev/full", "wb") as full:
+        done = listed_by_a_process(stdout=full)
+    assert (done.returncode, done.stderr) == (
+        1,
+        b"Error: Cannot write the output: No space left on device.\n",
+    )
 
 
 def test_the_command_line_starts_without_sqlalchemy():
