@@ -1,5 +1,5 @@
 from agent_events import wrap
-from agent_events.events import RunStart
+from agent_events.events import Failure, RunStart
 from agent_events.parts import Annotation, Citation, Native, Reasoning, Signature, Text, ToolCallDelta
 from agent_events.request import Tool
 from agent_events.translators.openai_responses import ResponsesEncoder
@@ -188,3 +188,22 @@ def test_openais_own_items_come_out_as_they_went_in(sample):
             assert ours[item_id].get("encrypted_content") == (item.get("encrypted_content") or None)
         elif item["type"] not in ("message", "function_call", "custom_tool_call"):
             assert ours[item_id] == item
+
+
+def test_a_request_that_can_never_work_is_not_a_servers_error():
+    turn = final(finish_reason="error", error=Failure(code="context_length_exceeded", message="Too long."))
+    *_, failed, error = payloads(streamed([turn], TARGET))
+    assert failed["response"]["error"]["code"] == "invalid_prompt"
+    assert (error["code"], error["error"]["type"]) == ("context_length_exceeded", "invalid_request_error")
+
+
+def test_reasoning_that_is_labelled_raw_before_its_text_goes_out_raw():
+    raw = native(id="rs_1", content=[2])
+    events = [
+        delta(Annotation(on="reasoning", native=native(id="rs_1"))),
+        delta(Annotation(on="reasoning", native=native(id="rs_1", content=[0])), Reasoning(text="Hm")),
+        final(Reasoning(text="Hm", native=raw), Text(text="A")),
+    ]
+    assert read(events, TARGET)["reasoning"] == "Hm"
+    thought, _ = body_of(events, TARGET)["output"]
+    assert (thought["summary"], thought["content"]) == ([], [{"type": "reasoning_text", "text": "Hm"}])

@@ -20,6 +20,7 @@ from agent_events.translators.provider.wire import (
 from agent_events.translators.signatures import for_client
 
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter", "paused": None}
+_ERROR_CODES = {400: "invalid_prompt", 413: "invalid_prompt", 429: "rate_limit_exceeded"}
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 
 
@@ -169,8 +170,7 @@ class ResponseWriter(Writer):
         self.end_passages(cut=True)
         for item in self._calls.values():
             self._done(item, "incomplete")
-        code = "rate_limit_exceeded" if status_of(failure) == 429 else "server_error"
-        error = {"code": code, "message": failure.message}
+        error = {"code": _ERROR_CODES.get(status_of(failure), "server_error"), "message": failure.message}
         self._response |= {"status": "failed", "error": error, "usage": _usage(usage)}
         self._send("failed", response=self._response)
         # The SDKs raise only for this event, and between them they need it both flat and nested.

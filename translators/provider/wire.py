@@ -5,6 +5,15 @@ from agent_events.jsontext import dump
 from agent_events.parts import Citation
 from agent_events.translators.provider.blocks import Fields
 
+# Clients try again after a server's error, so a request that can never work must not look like one.
+_STATUSES = {
+    "rate_limit": 429,
+    "resource_exhausted": 429,
+    "overloaded": 529,
+    "request_too_large": 413,
+    **dict.fromkeys(("invalid_request", "invalid_argument", "invalid_prompt", "context_length"), 400),
+}
+
 
 def named_frame(event: Fields) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dump(event))
@@ -33,8 +42,7 @@ def status_of(failure: Failure) -> int:
     code = failure.code.lower()
     if code.startswith("http_") and code[5:].isdecimal():
         return int(code[5:])
-    statuses = {"rate_limit": 429, "resource_exhausted": 429, "overloaded": 529, "invalid_request": 400}
-    return next((status for word, status in statuses.items() if word in code), 500)
+    return next((status for word, status in _STATUSES.items() if word in code), 500)
 
 
 def openai_error_body(failure: Failure, status: int | None = None) -> Fields:
