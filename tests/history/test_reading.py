@@ -399,3 +399,73 @@ def test_a_reasoning_item_with_no_id_keeps_its_layout():
     }
     body = {"input": [item, {"type": "message", "role": "assistant", "content": "So"}]}
     assert written(read_request(body, "openai-responses"), "openai-responses") == (body, [])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"content": [{"type": "text", "text": "Be brief."}], "clear_at": "next_user_message"},
+        {"output_config": {"effort": "low"}},
+    ],
+)
+def test_the_fields_of_a_system_message_return_to_anthropic_and_are_reported_elsewhere(fields):
+    question = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
+    body = {"max_tokens": 99, "messages": [question, {"role": "system", **fields}]}
+    request = read_request(body, "anthropic")
+    assert written(request, "anthropic") == (body, [])
+    for target in set(TARGETS) - {"anthropic"}:
+        assert any("message fields" in loss for loss in written(request, target)[1])
+
+
+def test_a_named_output_needs_no_call():
+    body = {"input": [{"type": "function_call_output", "name": "notify", "output": "Done"}]}
+    assert written(read_request(body, "openai-responses"), "openai-responses") == (body, [])
+
+
+ASKED = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Hi"}]}
+CALLED = {"type": "function_call", "call_id": "c1", "name": "look", "arguments": "{}"}
+ANSWERED = {"type": "function_call_output", "call_id": "c1", "output": "ok"}
+REFERENCE = {"type": "item_reference", "id": "fc_1"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"input": [ASKED, REFERENCE, ANSWERED]},
+        {"input": [ASKED, {"type": "reasoning", "id": "rs_1", "summary": []}, REFERENCE, ANSWERED]},
+        {"input": [ASKED | {"content": [*ASKED["content"], {"type": "hologram"}]}]},
+        {"input": [CALLED, ANSWERED | {"output": [*ASKED["content"], {"type": "hologram"}]}]},
+        {
+            "input": [{"type": "additional_tools", "role": "developer", "tools": []}, ASKED],
+            "tool_choice": {"type": "function", "name": "look"},
+            "parallel_tool_calls": False,
+        },
+    ],
+    ids=["call by reference", "reference after reasoning", "block", "block in a result", "tools elsewhere"],
+)
+def test_what_only_responses_knows_goes_back_as_it_came(body):
+    assert written(read_request(body, "openai-responses"), "openai-responses") == (body, [])
+
+
+def test_the_providers_code_stays_while_it_calls_the_clients_tools():
+    code = {"type": "server_tool_use", "id": "code", "name": "code_execution", "input": {}}
+    caller = {"type": "code_execution_20250825", "tool_id": "code"}
+    messages = []
+    for call_id, before in (("a", [code]), ("b", [])):
+        call = {"type": "tool_use", "id": call_id, "name": "look", "input": {}, "caller": caller}
+        messages.append({"role": "assistant", "content": [*before, call]})
+        messages.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id}]})
+    body = {"max_tokens": 99, "messages": messages}
+    assert written(read_request(body, "anthropic"), "anthropic") == (body, [])
+
+
+def test_thinking_in_a_message_of_its_own_joins_what_follows():
+    blocks = [{"type": "thinking", "thinking": "Hm", "signature": "s"}, {"type": "text", "text": "So"}]
+    messages = [{"role": "assistant", "content": [block]} for block in blocks]
+    body, losses = written(read_request({"messages": messages}, "anthropic"), "anthropic")
+    assert (body["messages"], losses) == ([{"role": "assistant", "content": blocks}], [])
+
+
+def test_url_safe_bytes_from_a2a_become_standard_base64():
+    (message,) = read_request({"role": "ROLE_USER", "parts": [{"raw": "-_8"}]}, "a2a").messages
+    assert message.parts[0].data == "+/8="

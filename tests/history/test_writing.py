@@ -93,7 +93,7 @@ def test_a_delta_is_a_callers_mistake():
 
 
 def test_settings_carry_through():
-    shared = {"max_tokens": 9, "temperature": 0, "top_p": 0.5}
+    shared = {"max_tokens": 99, "temperature": 0, "top_p": 0.5}
     request = Request(
         messages=HI, model="m", stream=True, **shared, top_k=3, seed=0, stop=("X",), token_ids=True
     )
@@ -105,14 +105,14 @@ def test_settings_carry_through():
 
     head = {"model": "m", "stream": True, "temperature": 0, "top_p": 0.5}
     chat = head | {"seed": 0, "stop": ["X"], "return_token_ids": True}
-    assert settings("openai-chat") == (chat | {"max_completion_tokens": 9}, ["top_k"])
-    assert settings("openai-chat", dialect="engine") == (chat | {"max_tokens": 9, "top_k": 3}, [])
-    responses = head | {"max_output_tokens": 9, "return_token_ids": True}
+    assert settings("openai-chat") == (chat | {"max_completion_tokens": 99}, ["top_k"])
+    assert settings("openai-chat", dialect="engine") == (chat | {"max_tokens": 99, "top_k": 3}, [])
+    responses = head | {"max_output_tokens": 99, "return_token_ids": True}
     assert settings("openai-responses") == (responses, ["top_k", "seed", "stop"])
-    anthropic = head | {"max_tokens": 9, "top_k": 3, "stop_sequences": ["X"]}
+    anthropic = head | {"max_tokens": 99, "top_k": 3, "stop_sequences": ["X"]}
     assert settings("anthropic") == (anthropic, ["seed", "token_ids"])
     config = {
-        "maxOutputTokens": 9,
+        "maxOutputTokens": 99,
         "temperature": 0,
         "topP": 0.5,
         "topK": 3,
@@ -288,3 +288,37 @@ def test_geminis_chat_endpoint():
     own, foreign = (Signature(issuer=issuer, value="s") for issuer in ("gemini", "anthropic"))
     assert signatures(tool_call("x", signature=own), tool_call("y")) == ["s", None]
     assert signatures(tool_call("x", signature=foreign)) == ["skip_thought_signature_validator"]
+
+
+@each_provider
+def test_broken_arguments_that_the_client_answered_are_reported(target):
+    _, losses = written([*HI, final(tool_call("a", arguments="{x", status="invalid")), result("a")], target)
+    assert ["they became {}" in loss for loss in losses] == [True]
+
+
+def test_an_empty_list_asks_for_nothing():
+    body = {"messages": [{"role": "user", "content": "Hi"}], "mcp_servers": []}
+    assert written(read_request(body, "anthropic"), "openai-chat") == ({"messages": body["messages"]}, [])
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "field", "value"),
+    [
+        ("anthropic", {"stop": ("\n", "END")}, "stop_sequences", ["END"]),
+        ("openai-responses", {"max_tokens": 1}, "max_output_tokens", 16),
+    ],
+)
+def test_a_setting_that_the_provider_refuses_is_changed_and_reported(target, settings, field, value):
+    body, losses = written(Request(messages=HI, **settings), target)
+    assert (body[field], len(losses)) == (value, 1)
+
+
+@each_provider
+def test_a_misspelt_jpeg_is_a_jpeg(target):
+    body, _ = written([user(File(media_type="image/jpg", data="aGk="))], target)
+    assert "image/jpeg" in json.dumps(body)
+
+
+def test_gemini_never_gets_a_call_first():
+    body, losses = written([final(tool_call("a")), result("a")], "gemini")
+    assert ([content["role"] for content in body["contents"]], len(losses)) == (["user", "model", "user"], 1)

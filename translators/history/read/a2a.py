@@ -100,6 +100,8 @@ def _part(part: Fields) -> Part:
         return Text(text=as_text(part.any("data")))
     media_type, name = part.get("mediaType", str) or part.get("media_type", str), part.get("filename", str)
     if (raw := part.get("raw", str)) is not None:
-        return File(media_type=media_type, name=name, data=raw)
+        # Protobuf's JSON may be URL-safe and unpadded, which providers refuse.
+        standard = raw.replace("-", "+").replace("_", "/") + "=" * (-len(raw) % 4)
+        return File(media_type=media_type, name=name, data=standard)
     url = part.get("url", str) or part.fail("needs one of text, data, raw and url")
     return File.at(url, media_type=media_type, name=name)

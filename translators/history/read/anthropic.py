@@ -1,10 +1,11 @@
 """An Anthropic Messages request."""
 
 import base64
+from itertools import zip_longest
 from typing import Any
 
 from agent_events.jsontext import as_text
-from agent_events.parts import Citation, File, Native, Opaque, Part, ProviderResult, Text, ToolCall
+from agent_events.parts import Citation, File, Native, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
 from agent_events.request import OutputFormat, Request, Tool, ToolChoice
 from agent_events.translators.history.read.fields import Fields
 from agent_events.translators.history.read.transcript import Transcript, tool_call
@@ -17,8 +18,17 @@ def read(body: Fields) -> Request:
     transcript = Transcript()
     if system := body.blocks("system"):
         transcript.say("system", map(_part, system))
-    for message in body.each("messages", required=True):
-        _read_message(message, transcript)
+    messages, parts = body.each("messages", required=True), list[Part]()
+    for message, following in zip_longest(messages, messages[1:]):
+        parts += _read_message(message, transcript)
+        role = message.need("role", str)
+        # The API joins messages of one role, and some clients send thinking in a message of its own.
+        goes_on = role == "assistant" and following is not None and following.whole.get("role") == role
+        if goes_on and parts and isinstance(parts[-1], Reasoning):
+            continue
+        if parts or not message.whole.get("content"):
+            transcript.say(role, parts, message.get("id", str))
+        parts = []
     config, serial = (
         body.child("output_config"),
         body.child("tool_choice").get("disable_parallel_tool_use", bool),
@@ -78,17 +88,19 @@ def _budget(thinking: Fields) -> int | None:
     return thinking.need("budget_tokens", int)
 
 
-def _read_message(message: Fields, transcript: Transcript) -> None:
-    """A user's message holds the results of calls, and then what the user says."""
-    role = message.one_of("role", "user", "assistant", "system")
-    blocks, parts = message.blocks("content", required=True), []
-    for block in blocks:
+def _read_message(message: Fields, transcript: Transcript) -> list[Part]:
+    """Adds the results of calls that a message holds, and gives what it says besides."""
+    is_system = message.one_of("role", "user", "assistant", "system") == "system"
+    parts = []
+    for block in message.blocks("content", required=not is_system):
         if block.need("type", str) == "tool_result":
             _read_result(block, transcript)
         else:
             parts.append(_part(block))
-    if parts or not blocks:
-        transcript.say(role, parts, message.get("id", str))
+    message.skip("id")
+    if is_system and (rest := message.rest()):  # no other role has fields of its own
+        parts.append(Opaque(issuer=PROTOCOL, block={"message_fields": rest}))
+    return parts
 
 
 def _read_result(block: Fields, transcript: Transcript) -> None:

@@ -1,6 +1,6 @@
 """A Responses request. Its input is a flat list of items, which we gather into turns."""
 
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from agent_events.jsontext import as_text
@@ -74,7 +74,14 @@ def _read_items(items: list[Fields], transcript: Transcript) -> None:
     def is_hosted(item: Fields) -> bool:
         return _runs_at_provider(item) or item.get("call_id", str) in hosted_calls
 
-    for from_model, run in groupby(items, lambda item: is_hosted(item) or _is_from_model(item)):
+    # What a reference stands for is unknown, but after reasoning it is the rest of the turn.
+    after_reasoning = {item for before, item in pairwise(items) if _kind(before) == "reasoning"}
+
+    def is_in_a_turn(item: Fields) -> bool:
+        goes_on = item in after_reasoning and _kind(item) == "item_reference"
+        return goes_on or is_hosted(item) or _is_from_model(item)
+
+    for from_model, run in groupby(items, is_in_a_turn):
         group = list(run)
         if from_model:
             parts = [
@@ -113,6 +120,8 @@ def _read_client_item(item: Fields, transcript: Transcript) -> None:
     if kind == "message":
         parts = map(_content, item.blocks("content", required=True))
         transcript.say(item.need("role", str), parts, item_id)
+    elif kind in _OWN_RESULTS and item.has("name") and not item.has("call_id"):  # answers no call
+        transcript.say("user", [_opaque(item)])
     elif kind in _OWN_RESULTS:
         call_id, content = (
             item.need("call_id", str),

@@ -6,7 +6,14 @@ from agent_events.events import InputMessage, ToolResult
 from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
 from agent_events.request import Tool
 from agent_events.translators.history.write import files
-from agent_events.translators.history.write.writer import Answered, Json, Writer, merged, result_text
+from agent_events.translators.history.write.writer import (
+    Answered,
+    Json,
+    Writer,
+    merged,
+    message_fields,
+    result_text,
+)
 from agent_events.translators.metadata import without_nulls
 
 DEFAULT_MAX_TOKENS = 8192
@@ -31,7 +38,7 @@ class AnthropicWriter(Writer):
             temperature="temperature",
             top_p="top_p",
             top_k="top_k",
-            stop="stop_sequences",
+            stop=None,
             reasoning_effort=None,
             reasoning_budget=None,
         )
@@ -47,9 +54,16 @@ class AnthropicWriter(Writer):
             "tools": tools or None,
             "tool_choice": self._tool_choice(forced) if tools else None,
             **settings,
+            "stop_sequences": self._stop_sequences() or None,
             "thinking": self._thinking(),
             "output_config": self._output_config() or None,
         }
+
+    def _stop_sequences(self) -> list[str]:
+        kept = [stop for stop in self.request.stop if stop.strip() or self.is_same_protocol]
+        if len(kept) < len(self.request.stop):
+            self.lose("a stop sequence that is only white space")
+        return kept
 
     def _tool(self, tool: Tool) -> Json:
         if tool.tool_type != "function":
@@ -90,23 +104,27 @@ class AnthropicWriter(Writer):
         return config
 
     def write_input(self, message: InputMessage) -> list[Json]:
-        role = "user"
+        role, fields = "user", None
         if message.role != "user" and self.is_same_protocol:
-            role = "system"
+            role, fields = "system", dict[str, object]()
         elif message.role != "user":  # only some models take that role among the messages
             self.lose("a system prompt after the first message", "it became a user's message")
-        blocks = self._input_blocks(message)
-        return [{"role": role, "content": blocks}] if blocks else []
+        blocks = self._input_blocks(message, fields)
+        written = without_nulls({"content": blocks or None}) | (fields or {})
+        return [{"role": role, **written}] if written else []
 
-    def _input_blocks(self, message: InputMessage) -> list[Json]:
+    def _input_blocks(self, message: InputMessage, fields: Json | None = None) -> list[Json]:
+        """`fields` gains the message's own fields, where there is a place for them."""
         blocks = []
         for part in _without_blank_texts(self, message.parts):
             if isinstance(part, Text):
                 blocks.append(merged(self._text(part), self.extras(part.native)))
             elif isinstance(part, File) and message.role == "user":
                 blocks.append(self._file(part))
-            elif isinstance(part, Opaque) and part.issuer == self.target:
+            elif isinstance(part, Opaque) and part.issuer == self.target and not message_fields(part):
                 blocks.append(part.block)
+            elif isinstance(part, Opaque) and part.issuer == self.target and fields is not None:
+                fields |= message_fields(part)
             else:
                 self.foreign_input(part, message.role)
         if message.author:

@@ -20,6 +20,7 @@ def _known_types() -> MimeTypes:
 def media_type(file: File) -> str:
     """The file's type as given, or else as its name or URL tells it. It may be `image/*`, or empty."""
     given = (file.media_type or "").partition(";")[0].strip().lower()
+    given = "image/jpeg" if given == "image/jpg" else given  # a common slip, which providers refuse
     if given and not given.endswith("/*") and given != "application/octet-stream":
         return given
     path = (file.name or file.url or "").partition("?")[0].partition("#")[0]

@@ -32,11 +32,18 @@ class GeminiWriter(Writer):
             self.lose("the setting parallel_tool_calls")
         return {
             "systemInstruction": {"parts": system} if system else None,
-            "contents": _alternating(contents),
+            "contents": self._opened(_alternating(contents)),
             "tools": [{"functionDeclarations": functions}] if functions else None,
             "toolConfig": {"functionCallingConfig": calling} if calling else None,
             "generationConfig": self._generation_config() or None,
         }
+
+    def _opened(self, contents: list[Json]) -> list[Json]:
+        """A client that trims its history may leave a call first, with no user's content to follow."""
+        if not (contents and any("functionCall" in part for part in contents[0]["parts"])):
+            return contents
+        self.lose("a history that begins with a call", "a user's message was put before it")
+        return [{"role": "user", "parts": [{"text": "Continue."}]}, *contents]
 
     def _function(self, tool: Tool) -> Json:
         if tool.strict:

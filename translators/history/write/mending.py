@@ -55,16 +55,22 @@ def pair(messages: Sequence[Message]) -> list[Entry]:
 def abandoned_calls(entries: Sequence[Entry]) -> Callable[[ToolCall], bool]:
     """Tells the provider's calls that will never get a result. It takes up the others where it paused."""
     alive: set[str] = set()
-    moved_on = False
-    for entry in reversed(entries):
-        if not isinstance(entry, Turn):
-            moved_on = True
-            continue
-        alive.update(part.call_id for part in entry.parts if isinstance(part, ProviderResult))
-        if not moved_on:
-            alive.update(part.call_id for part in entry.parts if isinstance(part, ToolCall))
-        moved_on = True
+    for entry in entries:
+        if isinstance(entry, Turn):
+            alive.update(part.call_id for part in entry.parts if isinstance(part, ProviderResult))
+    if entries and isinstance(last := entries[-1], Turn):
+        for part in last.parts:
+            if isinstance(part, ToolCall):
+                alive.update((part.call_id, *_caller_ids(part)))
     return lambda call: call.status != "complete" or call.call_id not in alive
+
+
+def _caller_ids(call: ToolCall) -> list[str]:
+    """Code that the provider runs may call the client's tools over many turns, and is not done till then."""
+    match call.native and call.native.data.get("caller"):
+        case {"tool_id": str(caller_id)} | {"caller_id": str(caller_id)}:
+            return [caller_id]
+    return []
 
 
 def missing_result(call: ToolCall) -> ToolResult:

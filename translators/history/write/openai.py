@@ -19,8 +19,8 @@ class OpenAiWriter(Writer):
     def common_fields(self) -> Json:
         request, tools = self.request, [self._tool(tool) for tool in self.tools()]
         fields: Json = {"model": request.model, "stream": request.stream or None}
-        if tools:  # the other two are refused without tools
-            fields["tools"] = tools
+        if tools or not self.knows_all_tools:  # the other two are refused without tools
+            fields["tools"] = tools or None
             fields["tool_choice"] = self._tool_choice()
             fields["parallel_tool_calls"] = request.parallel_tool_calls
         return fields
@@ -40,7 +40,7 @@ class OpenAiWriter(Writer):
         if choice is None or choice.mode == "none" or not choice.names:
             return choice.mode if choice else None
         kinds = {tool.name: tool.tool_type for tool in self.request.tools}
-        chosen = [self.typed(kinds[name], {"name": name}) for name in choice.names]
+        chosen = [self.typed(kinds.get(name, "function"), {"name": name}) for name in choice.names]
         if choice.mode == "required" and len(chosen) == 1:
             return chosen[0]
         return self.typed("allowed_tools", {"mode": choice.mode, "tools": chosen})

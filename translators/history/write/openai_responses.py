@@ -3,20 +3,32 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from agent_events.events import InputMessage, ToolResult
+from agent_events.events import InputMessage, Message, ToolResult
 from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
-from agent_events.request import Tool
+from agent_events.request import Request, Tool
 from agent_events.translators.history.write import files
 from agent_events.translators.history.write.openai import OpenAiWriter
 from agent_events.translators.history.write.writer import Answered, Json, merged, result_text
 from agent_events.translators.metadata import without_nulls
 
 _OWN_RESULTS = ("function_call_output", "custom_tool_call_output")
+_INPUT_ITEMS = (*_OWN_RESULTS, "item_reference", "compaction_trigger", "configuration_update")
+_LEAST_TOKENS = 16
 
 
 class ResponsesWriter(OpenAiWriter):
     target = "openai-responses"
     id_style = "responses"
+
+    def __init__(self, request: Request, dialect: str) -> None:
+        super().__init__(request, dialect)
+        # A namespace, a stored prompt or an item of the input may declare more.
+        self.knows_all_tools = not self.is_same_protocol
+        self._holds_history = bool(
+            request.previous_response_id
+            or "conversation" in self.own(request.native)
+            or any(map(_has_reference, request.messages))
+        )
 
     def typed(self, kind: str, fields: Json) -> Json:
         return {"type": kind, **fields}
@@ -41,17 +53,26 @@ class ResponsesWriter(OpenAiWriter):
             "input": [item for prompt in prompts for item in self.write_input(prompt)] + items,
             **self.common_fields(),
             **self.settings(
-                max_tokens="max_output_tokens",
+                max_tokens=None,
                 temperature="temperature",
                 top_p="top_p",
                 reasoning_effort=None,
                 token_ids="return_token_ids",
                 **{name: name for name in engines_own if self.is_same_protocol},
             ),
+            "max_output_tokens": self._max_tokens(),
             "reasoning": {"effort": request.reasoning_effort} if request.reasoning_effort else None,
             "text": {"format": output_format} if output_format else None,
             "previous_response_id": request.previous_response_id,
         }
+
+    def _max_tokens(self) -> int | None:
+        """Clients of other protocols ask for one token to see whether a model answers."""
+        limit = self.request.max_tokens
+        if limit is None or limit >= _LEAST_TOKENS or self.is_same_protocol:
+            return limit
+        self.lose(f"max_tokens below {_LEAST_TOKENS}", f"it became {_LEAST_TOKENS}")
+        return _LEAST_TOKENS
 
     def _is_instructions(self, part: Part) -> bool:
         return isinstance(part, Text) and "instructions" in self.own(part.native)
@@ -66,8 +87,8 @@ class ResponsesWriter(OpenAiWriter):
             elif isinstance(part, File):
                 blocks.append(self._file(part))
             elif isinstance(part, Opaque) and part.issuer == self.target:
-                is_content = str(part.block.get("type")).startswith("input_")
-                (blocks if is_content else items).append(part.block)
+                is_item = "role" in part.block or part.block.get("type") in _INPUT_ITEMS
+                (items if is_item else blocks).append(part.block)
             else:
                 self.foreign_input(part, message.role)
         if message.author:
@@ -178,8 +199,7 @@ class ResponsesWriter(OpenAiWriter):
 
     def write_lone_result(self, result: ToolResult) -> list[Json]:
         """The call may be in the history that the provider holds."""
-        request = self.request
-        if request.previous_response_id or "conversation" in self.own(request.native):
+        if self._holds_history:
             return [self._output(ToolCall(call_id=result.call_id, name="", arguments=""), result)]
         return super().write_lone_result(result)
 
@@ -190,9 +210,20 @@ class ResponsesWriter(OpenAiWriter):
         if self._is_built_in(call):
             return _built_in_output(call, result.output)
         text = result_text(result, mark_error=True)
-        blocks = [*([{"type": "input_text", "text": text}] if text else []), *map(self._file, result.files)]
+        # From this protocol's reader, a list is texts among blocks that we do not model.
+        pieces = result.output if native and isinstance(result.output, list) else [text] if text else []
+        blocks = [
+            {"type": "input_text", "text": piece} if isinstance(piece, str) else piece for piece in pieces
+        ]
+        is_text = not result.files and pieces is not result.output
+        output = text if is_text else [*blocks, *map(self._file, result.files)]
         kind = "custom_tool_call_output" if call.tool_type == "custom" else "function_call_output"
-        return {"type": kind, **native, "call_id": call.call_id, "output": blocks if result.files else text}
+        return {"type": kind, **native, "call_id": call.call_id, "output": output}
+
+
+def _has_reference(message: Message) -> bool:
+    parts = () if isinstance(message, ToolResult) else message.parts
+    return any(isinstance(part, Opaque) and part.block.get("type") == "item_reference" for part in parts)
 
 
 def _lengths(given: object) -> list[int]:

@@ -39,6 +39,7 @@ class Writer(ABC):
 
     target: ClassVar[str]
     id_style = "any"
+    knows_all_tools = True
     takes_custom_tools: ClassVar[bool] = False
 
     def __init__(self, request: Request, dialect: str) -> None:
@@ -77,7 +78,7 @@ class Writer(ABC):
         if native is None or self.is_same_protocol:
             return native.data if native else {}
         for name, value in native.data.items():
-            if (name, value) == ("n", 1):
+            if (name, value) == ("n", 1) or value == []:  # asks for nothing
                 continue
             what = f"the {native.issuer} field {quoted(name)}"
             if name in _ESSENTIAL or (name == "text" and isinstance(value, dict) and "format" in value):
@@ -107,6 +108,8 @@ class Writer(ABC):
             )
             if not is_plain and self.own(tool.native).get("type") != tool.tool_type:
                 self.refuse(f"the tool {quoted(tool.name)}, of type {quoted(tool.tool_type)}")
+        if not self.knows_all_tools:
+            return tools
         if choice and choice.mode == "required" and not tools:
             self.refuse("a tool_choice that requires a call when there are no tools")
         for name in choice.names if choice else ():
@@ -183,8 +186,7 @@ class Writer(ABC):
                     if not self.can_answer(part, result):
                         self.lose("a built-in tool call with no result")
                         continue
-                    result = result or mending.missing_result(part)
-                    part = self._mended(part)
+                    result, part = result or mending.missing_result(part), self._mended(part, result)
                     part = part.model_copy(update={"call_id": ids.assign(part)})
                     answered.append((part, result))
                 elif isinstance(part, ToolCall):
@@ -213,7 +215,7 @@ class Writer(ABC):
         self.lose("a result whose call is not in the history", "it became a user's message")
         return self.write_input(mending.as_user_message(result))
 
-    def _mended(self, call: ToolCall) -> ToolCall:
+    def _mended(self, call: ToolCall, result: ToolResult | None) -> ToolCall:
         """The call with a name and arguments that the target takes."""
         name, arguments = call.name, call.arguments
         if name not in self._tool_names:
@@ -223,6 +225,8 @@ class Writer(ABC):
         if not (call.tool_type == "custom" and self.takes_custom_tools) and call.parsed_arguments is None:
             is_free_text = call.tool_type != "function" and call.status == "complete"
             arguments = as_text({"input": arguments} if is_free_text else {})
+            if result and not is_free_text:  # a result that we make up quotes them
+                self.lose("arguments that are not a JSON object", "they became {}")
         return call.model_copy(update={"name": name, "arguments": arguments})
 
     def without_last_reasoning(self, parts: Iterable[tuple[Part, Json]]) -> list[Json]:
@@ -249,7 +253,7 @@ def _leading_prompts(entries: Iterable[mending.Entry]) -> Iterator[InputMessage]
 
 
 def message_fields(part: Opaque) -> Json:
-    """The fields that we do not model of a Chat message, which its reader keeps as a block with no type."""
+    """The fields that we do not model of a message, which its reader keeps as a block with no type."""
     return {} if "type" in part.block else part.block.get("message_fields") or {}
 
 
