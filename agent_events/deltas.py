@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from agent_events.events import LlmResponse
+from agent_events.events import Failure, LlmResponse
 from agent_events.parts import Annotation, Part, Reasoning, Text, ToolCall, ToolCallDelta
 
 # Tokens are short, and a string for each would take ten times their size.
@@ -103,6 +103,28 @@ def _folded(before: Part | None, part: Part) -> Part:
     if isinstance(part, Text | Reasoning) and before is not None:
         return _with_piece(before, part.text)
     return part
+
+
+class OpenTurns:
+    """Follows ready-made events, so that a turn whose final never comes still gets one."""
+
+    def __init__(self) -> None:
+        self._mergers: dict[str, DeltaMerger] = {}
+
+    def add(self, event: LlmResponse) -> None:
+        if not event.partial:
+            self._mergers.pop(event.message_id, None)
+        elif (merger := self._mergers.get(event.message_id)) is None:
+            self._mergers[event.message_id] = DeltaMerger(event)
+        elif not merger.extend(event):
+            merger.add(event)
+
+    def end(self, failure: Failure | None) -> list[LlmResponse]:
+        """Their finals. With no failure, they were cancelled."""
+        ending = {"partial": False, "finish_reason": "error" if failure else "cancelled", "error": failure}
+        sent = [merger.merged() for merger in self._mergers.values()]
+        self._mergers.clear()
+        return [delta.model_copy(update={"parts": fold([delta]), **ending}) for delta in sent]
 
 
 class Progress:

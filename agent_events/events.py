@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, FiniteFloat, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from agent_events.ids import new_id
@@ -47,12 +47,12 @@ class Usage(Model):
 class Timing(Model):
     """Seconds from the start of the request."""
 
-    time_to_first_text: float | None = None
-    time_to_first_chunk: float | None = None
-    duration: float
-    time_to_calls: tuple[float, ...] = ()
+    time_to_first_text: FiniteFloat | None = None
+    time_to_first_chunk: FiniteFloat | None = None
+    duration: FiniteFloat
+    time_to_calls: tuple[FiniteFloat, ...] = ()
     """When each tool call began, in the order of the parts."""
-    started_at: float | None = None
+    started_at: FiniteFloat | None = None
     """The start of the request, as Unix time."""
 
 

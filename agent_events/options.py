@@ -5,7 +5,7 @@ from typing import Any, Literal, TypedDict
 
 from agent_events import registry
 from agent_events.limits import Limits
-from agent_events.request import Tool
+from agent_events.request import Tool, tools_by_name
 
 
 class Options(TypedDict, total=False):
@@ -52,11 +52,7 @@ def check_options(options: Options) -> None:
             raise TypeError(f"{name} takes a collection of strings, not {value!r}.")
     if (choice := options.get("choice")) is not None and choice < 0:
         raise ValueError(f"choice counts from 0, and cannot be {choice}.")
-    for tool in options.get("tools") or ():
-        try:
-            Tool.of(tool)
-        except (AttributeError, KeyError) as error:
-            raise TypeError(f"tools takes tool declarations, not {tool!r}.") from error
+    tools_by_name(options.get("tools"))
 
 
 def _check_among(name: str, value: object, allowed: Collection[str]) -> None:

@@ -1,6 +1,6 @@
 """A request for a model's turn, in canonical form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from agent_events.events import Answer, Message
@@ -39,6 +39,20 @@ class Tool(Model):
             # Anthropic calls a function `custom`, but always gives it a schema.
             tool_type="custom" if tool.get("type") == "custom" and "input_schema" not in tool else "function",
         )
+
+
+def tools_by_name(declared: Iterable[Tool | Mapping[str, Any]] | None) -> dict[str, Tool]:
+    """Gemini declares many functions in one entry."""
+    tools: list[Tool] = []
+    for entry in declared or ():
+        try:
+            fields = {} if isinstance(entry, Tool) else entry
+            tools += map(
+                Tool.of, fields.get("functionDeclarations") or fields.get("function_declarations") or [entry]
+            )
+        except (AttributeError, KeyError) as error:
+            raise TypeError(f"tools takes tool declarations, not {entry!r}.") from error
+    return {tool.name: tool for tool in tools}
 
 
 class ToolChoice(Model):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from agent_events import failures, telemetry
+from agent_events.deltas import OpenTurns
 from agent_events.errors import StorageError
 from agent_events.events import (
     Answer,
@@ -79,6 +80,7 @@ class Run:
         self._request = request
         self._outlet = Outlet(partial(bus._notify, self))
         self._ledger = Ledger()
+        self._published = OpenTurns()
         self._used_call_ids: set[str] = set()
         self._tools = Tools()
         self._before_end: set[Callable[[], Awaitable[None]]] = set()
@@ -183,9 +185,11 @@ class Run:
             raise self._outlet.storage_error
 
     async def _send(self, event: Event) -> None:
-        if isinstance(event, LlmResponse) and event.partial:
-            self._outlet.send_delta(event)
-            return
+        if isinstance(event, LlmResponse):
+            self._published.add(event)
+            if event.partial:
+                self._outlet.send_delta(event)
+                return
         self._apply(event)
         self._ledger.add(event)
         assert self._span is not None
@@ -318,6 +322,8 @@ class Run:
         for settle in list(self._before_end):
             await settle()
         self._ending = True
+        for final in self._published.end(failure or (None if cancelled else failures.TRUNCATED)):
+            await self._send(final)
         announced = await self._outlet.send(self._ledger.end(failure, cancelled=cancelled))
         assert isinstance(announced, RunEnd)
         assert self._span is not None

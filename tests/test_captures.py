@@ -116,7 +116,7 @@ def test_text_that_looks_like_framing_is_only_text(text, layout, size):
         (b"HTTP/1.1 502 Bad Gateway\r\n\r\n<html><body>", "http_502", "HTML page"),
         (b"<!DOCTYPE html>\n<html>", "unknown_format", "HTML page"),
         (b"event: error\ndata: Out of memory\n\n", "provider_error", "Out of memory"),
-        (gzip.compress(b"data: {}"), "unknown_format", "gzip"),
+        (gzip.compress(b"data: {}", mtime=0), "unknown_format", "gzip"),
     ],
 )
 def test_what_is_no_response_gets_an_error_that_says_so(data, code, said):

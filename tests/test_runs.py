@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from agent_events import ConflictError, EventBus, StorageError, SubscriberOverflow, encode
-from agent_events.events import Custom, Interrupt, LlmResponse, StatePatch, StateSnapshot, ToolResult
+from agent_events import ConflictError, EventBus, StorageError, SubscriberOverflow, encode, wrap
+from agent_events.events import Custom, Interrupt, LlmResponse, StatePatch, StateSnapshot, Timing, ToolResult
 from tests.support.disk import FillingDisk
 from tests.support.node import OLD_AG_UI_CLIENT, ag_ui_client
 from tests.support.turns import assert_rules, call, chunk
@@ -243,3 +243,22 @@ async def test_replaying_a_failed_run_fails():
 
     failed = await events_of(failing)
     assert (await events_of(lambda run: run.turn(failed)))[-1] == failed[-1]
+
+
+@pytest.mark.parametrize(
+    ("is_cancelled", "ending"), [(False, ("error", "failed")), (True, ("cancelled",) * 2)]
+)
+async def test_published_deltas_with_no_final_get_one(is_cancelled, ending):
+    async def agent(run):
+        for delta in list(wrap(ANSWERS))[:-1]:
+            await run.publish(delta)
+        if is_cancelled:
+            run.cancel()
+
+    *_, final, end = await events_of(agent)
+    assert (final.partial, final.text, (final.finish_reason, end.outcome)) == (False, "Six.", ending)
+
+
+def test_a_time_that_json_cannot_hold_is_refused():
+    with pytest.raises(ValueError, match="finite"):
+        Timing(duration=float("inf"))

@@ -207,3 +207,10 @@ def test_leaving_at_the_finish_reason_leaves_a_whole_turn():
 def test_sse_as_text_may_be_cut_in_its_first_word():
     assert final_of(list(sse(chunk(content="Hi")).decode())).text == "Hi"
     assert final_of(["da", "y"]).text == "day"
+
+
+def test_tools_may_be_declared_in_geminis_shape():
+    tool = {"name": "f", "parameters": {"type": "OBJECT", "properties": {"n": {"type": "INTEGER"}}}}
+    text = "<tool_call><function=f><parameter=n>7</parameter></function></tool_call>"
+    final = final_of([text], source="text", markup="qwen3-coder", tools=[{"functionDeclarations": [tool]}])
+    assert final.calls[0].parsed_arguments == {"n": 7}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agent_events.deltas import DeltaMerger, fold
+from agent_events.deltas import OpenTurns
 from agent_events.errors import StreamFault
 from agent_events.eventlines import read_event
 from agent_events.events import Event, Failure, LlmResponse, RunEnd, RunStart
@@ -17,7 +17,7 @@ class EventsDecoder:
     def __init__(self, turns: Turns) -> None:
         turns.several = True
         self._turns = turns
-        self._open: dict[str, DeltaMerger] = {}
+        self._open = OpenTurns()
         self._in_run = False
 
     @staticmethod
@@ -32,13 +32,7 @@ class EventsDecoder:
         except ValueError as error:
             raise StreamFault("malformed_frame", str(error)) from error
         if isinstance(event, LlmResponse):
-            if not event.partial:
-                self._open.pop(event.message_id, None)
-            elif merger := self._open.get(event.message_id):
-                if not merger.extend(event):
-                    merger.add(event)
-            else:
-                self._open[event.message_id] = DeltaMerger(event)
+            self._open.add(event)
         elif isinstance(event, RunStart | RunEnd):
             is_cancelled = isinstance(event, RunEnd) and event.outcome == "cancelled"
             self._end_open_turns(None if is_cancelled else getattr(event, "error", None) or TRUNCATED)
@@ -52,9 +46,5 @@ class EventsDecoder:
             self._turns.emit(RunEnd(outcome="failed" if failure else "cancelled", error=failure))
 
     def _end_open_turns(self, failure: Failure | None) -> None:
-        """With no failure, they were cancelled."""
-        ending = {"partial": False, "finish_reason": "error" if failure else "cancelled", "error": failure}
-        for merger in self._open.values():
-            sent = merger.merged()
-            self._turns.emit(sent.model_copy(update={"parts": fold([sent]), **ending}))
-        self._open.clear()
+        for final in self._open.end(failure):
+            self._turns.emit(final)

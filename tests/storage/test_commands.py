@@ -134,7 +134,7 @@ async def test_show_tail_and_cancel_a_live_run(database_in_environment):
         )
         await tail.stdout.readuntil(b"So far")
         await asyncio.to_thread(command, "sessions", "cancel", "s")
-        assert await tail.communicate() == (b"\n== cancelled\n", None)
+        assert (await tail.communicate())[0].decode() == "\n  [cancelled · r]\n== cancelled\n"
 
 
 def test_tail_resumes_from_a_cursor(turn):

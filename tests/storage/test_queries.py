@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from agent_events import ConflictError, EventBus, NotFoundError, StorageError
+from agent_events.deltas import OpenTurns
 from agent_events.events import Failure, InputMessage, Interrupt, Timing, ToolResult, Usage
 from agent_events.parts import Text, ToolCall
 from agent_events.storage import Store, transfer
@@ -247,7 +248,8 @@ async def test_a_filter_may_hold_what_no_column_can(store):
         assert not await store.turns(**{name: "\0\udc80"})
 
 
-async def test_a_damaged_journal_keeps_no_run_open(store, bus, database):
+async def test_a_damaged_journal_keeps_no_run_open(store, bus, database, monkeypatch):
+    monkeypatch.setattr(OpenTurns, "end", lambda *_: [])  # as in a worker that died
     await say(bus, "s", delta("1", "Kept"), delta("2", "Damaged"))
     await sql(database, "UPDATE run_journal SET body = '{' WHERE message_id = '2'")
     with pytest.raises(StorageError, match="cannot be read"):

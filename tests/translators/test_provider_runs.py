@@ -211,6 +211,13 @@ def test_an_agent_may_recover_from_an_invalid_call_and_a_failed_turn(target):
     assert (found["text"], found["calls"]) == ("Fine.", [])
 
 
+@pytest.mark.parametrize("target", ["anthropic", "openai-chat"])
+def test_a_cut_call_in_a_turn_that_claims_a_normal_end_is_no_success(target):
+    events = [final(Text(text="One moment."), tool_call("cut", arguments="{", status="incomplete"))]
+    with pytest.raises(Exception, match="invalid tool call"):
+        read(events, target)
+
+
 @each_target
 def test_turns_that_overlap_do_not_mix_and_input_is_not_echoed(target):
     events = [

@@ -17,7 +17,8 @@ from agent_events.events import (
 )
 from agent_events.ids import new_id
 from agent_events.jsontext import dump
-from agent_events.request import Tool
+from agent_events.parts import ToolCall
+from agent_events.request import Tool, tools_by_name
 from agent_events.translators.base import RunTranslator
 from agent_events.translators.provider.blocks import Block, Call, Fields, Writer
 from agent_events.translators.provider.order import Manner, Order
@@ -52,7 +53,7 @@ class ProviderEncoder(RunTranslator[bytes]):
     ) -> None:
         super().__init__()
         self._model = model
-        self._tools = {tool.name: tool for tool in map(Tool.of, tools or ())}
+        self._tools = tools_by_name(tools)
         self._stream = stream
         self._reset()
 
@@ -183,12 +184,17 @@ class ProviderEncoder(RunTranslator[bytes]):
             return None
         sent = [call.part for call in order.sent if call.part.executor == "client"]
         was_cut = self._last_reason in _CUT_SHORT
-        if any(call.status == "invalid" or not (call.runnable or was_cut) for call in sent):
+
+        def is_broken(call: ToolCall) -> bool:
+            """A finish reason such as `length` explains a cut call, and no other does."""
+            return call.status == "invalid" or (call.status == "incomplete" and not was_cut)
+
+        if any(map(is_broken, sent)):
             return _INVALID_CALL
         last_calls = self._ledger.last_turn.calls if self._ledger.last_turn else ()
         withheld = {call.call_id for call in order.withheld if call.executor == "client"}
-        is_invalid = any(call.status == "invalid" and call.call_id in withheld for call in last_calls)
-        return _INVALID_CALL if is_invalid and not sent else None
+        is_lost = any(is_broken(call) and call.call_id in withheld for call in last_calls)
+        return _INVALID_CALL if is_lost and not sent else None
 
 
 def _total(before: Usage | None, usage: Usage | None) -> Usage | None:

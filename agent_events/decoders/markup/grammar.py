@@ -7,7 +7,7 @@ from agent_events.decoders.markup.output import Call, Output
 from agent_events.decoders.markup.scanner import Markers, Scanner, Wait, any_of
 from agent_events.options import Options
 from agent_events.parts import CallStatus
-from agent_events.request import Tool
+from agent_events.request import tools_by_name
 
 _CALL_BEGINNING = re.compile(r"\s*|\n*[\w<]\S*\s*")
 
@@ -34,7 +34,7 @@ class Grammar:
         self.out = out
         tools = options.get("tools")
         self.knows_tools = tools is not None
-        self.tools = {tool.name: tool for tool in map(Tool.of, tools or ())}
+        self.tools = tools_by_name(tools)
         self.literals = (*self.openers, *self.closers, *self.separators, *self.turn_ends)
         self._think = options.get("think")
 

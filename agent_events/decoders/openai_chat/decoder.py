@@ -7,7 +7,7 @@ from agent_events.decoders.openai_chat.calls import CallRouter
 from agent_events.decoders.openai_chat.envelope import Envelope
 from agent_events.decoders.openai_chat.extras import ISSUER, Extras
 from agent_events.parts import Native, Opaque, Signature
-from agent_events.request import Tool
+from agent_events.request import tools_by_name
 from agent_events.turn import Turns
 
 _COMMON_FIELDS = frozenset(("role", "content", "tool_calls"))
@@ -18,7 +18,7 @@ class ChatDecoder:
         self._turn = turn = turns.begin()
         self._envelope = Envelope(turns, turn, self._read_choice)
         self._content = content_for(turn, turns.options)
-        self._calls = CallRouter(turn, {Tool.of(tool).name for tool in turns.options.get("tools") or ()})
+        self._calls = CallRouter(turn, set(tools_by_name(turns.options.get("tools"))))
         self._extras = Extras(turn)
         self._signed: set[object] = set()
         self._sealed_blocks = 0

@@ -150,6 +150,10 @@ class Thought(Item):
         self._label(self._streamed())
 
     def _pieces(self, sort: str, position: int) -> Pieces:
+        if sort == "content" and not self._texts[sort]:  # an output must know before the text that it is raw
+            self.turn.annotate(
+                "reasoning", self, native=native({"id": self.fields.get("id"), "content": [0]})
+            )
         if position not in self._texts[sort]:
             self.turn.spend(64)
             self._texts[sort][position] = Pieces()
