@@ -32,9 +32,10 @@ def steady(ramp: float, seconds: int) -> Plan:
 
 
 def stairs(ramp: float, step: int) -> Plan:
-    """All streams open, and then go faster together."""
+    """All streams open and send a first chunk, and then go faster together."""
     return lambda place: [
-        place * (ramp - 1),
+        place * ramp * 0.75,
+        place * ramp * 0.75 + 0.1,
         *(
             ramp + stair * step + (number + place) / rate
             for stair, rate in enumerate(STAIRS)
@@ -153,11 +154,13 @@ def _p99s(result: Result, ramp: float, step: int) -> list[float]:
 
 
 async def highest_rate(label: str, floor: list[float], db: str, workers: int = 1) -> int:
-    ramp, step = 5, 2
+    """The rate before the first that misses the target."""
+    ramp, step = 20, 3
     result, _, _ = await measure(stairs(ramp, step), db, workers)
     p99s = _p99s(result, ramp, step)
-    held = [rate for rate, p99, least in zip(STAIRS, p99s, floor, strict=True) if p99 - least < ADDED_MS]
-    highest = 0 if result.lost else max(held, default=0)
+    added = [p99 - least for p99, least in zip(p99s, floor, strict=True)]
+    held = len(list(itertools.takewhile(lambda ms: ms < ADDED_MS, added)))
+    highest = STAIRS[held - 1] if held and not result.lost else 0
     print(
         _row(label, p99s), f" holds {highest}, {result.lost} lost; target {RATE}: {verdict(highest >= RATE)}"
     )
