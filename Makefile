@@ -9,7 +9,7 @@ WEB_BUNDLE := examples/web/public/bundle.js
 LOCAL_MODEL ?= .cache/local-model
 PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/local_model
 NEWEST_PYTHON ?= 3.13
-FUZZ_SECONDS ?= 20
+FUZZ_SECONDS ?= 320
 
 .PHONY: demo test lint format test-frameworks test-local-model test-newest test-lowest bench soak fuzz web
 
