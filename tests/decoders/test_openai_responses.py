@@ -291,3 +291,8 @@ def test_a_response_that_an_error_left_incomplete_is_a_failure():
 @pytest.mark.parametrize(("status", "reason"), [("completed", "stop"), ("failed", "error")])
 def test_an_error_with_empty_fields_says_nothing(status, reason):
     assert final_of(stream(status=status, error={"code": "", "message": None})).finish_reason == reason
+
+
+def test_text_that_comes_only_as_output_text_counts_once():
+    streamed = stream(event("output_text.delta", item_id="msg_1", delta="Hello"), output_text="Hello")
+    assert [final_of(body).text for body in (whole(output_text="Hello"), streamed)] == ["Hello"] * 2

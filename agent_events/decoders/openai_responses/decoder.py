@@ -126,7 +126,7 @@ class ResponsesDecoder:
     def _end(self, response: Fields, status: str | None) -> None:
         turn, status = self._turn, str(status or "completed")
         turn.identify(response.get("id"), response.get("model"))
-        self._read_output(response.get("output") or [], cut=status != "completed")
+        self._read_output(response.get("output") or self._bare_text(response), cut=status != "completed")
         if usage := response.get("usage"):
             turn.usage = _read_usage(usage)
         error = response.get("error")
@@ -146,6 +146,11 @@ class ResponsesDecoder:
         else:
             turn.fail(failed_ending(status), status)
         turn.end_marker()
+
+    def _bare_text(self, response: Fields) -> list[Fields]:
+        """Some gateways send only the SDKs' shorthand for the text."""
+        text = None if self._items else response.get("output_text")
+        return [{"type": "message", "content": text}] if text else []
 
     def _read_output(self, output: list[Fields], *, cut: bool) -> None:
         """The last event states every item again. Those whose ids changed are matched by type and order."""
