@@ -44,7 +44,7 @@ test-newest: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
 test-lowest: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-lowest
 	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct -e '.[server,postgres,otel]' --group dev
-	.venv-lowest/bin/python -m $(PYTEST)
+	UV="$(abspath $(UV))" .venv-lowest/bin/python -m $(PYTEST)
 
 web: $(WEB_BUNDLE) | $(UV)
 	$(RUN) uvicorn --factory examples.web.app:create_app
