@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_events import failures
-from agent_events.decoders.endings import failed_ending
-from agent_events.decoders.openai_chat.envelope import read_finish_reason
+from agent_events.decoders.endings import failed_ending, read_finish_reason
 from agent_events.events import FinishReason, Usage
 from agent_events.jsontext import as_text, parse_object
 from agent_events.parts import Citation, Native, Opaque, ProviderResult, Signature

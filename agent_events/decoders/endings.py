@@ -1,7 +1,52 @@
-"""Finish reasons that mean failure."""
+"""What providers' finish reasons mean. Gateways pass one provider's words on in another's format."""
 
-from agent_events.events import Failure
+from agent_events.events import Failure, FinishReason
 from agent_events.failures import safe_message
+
+_REASONS: dict[str, FinishReason] = {
+    "tool_calls": "tool_calls",
+    "tool_call": "tool_calls",
+    "tool_use": "tool_calls",
+    "function_call": "tool_calls",
+    "length": "length",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_length": "length",
+    "model_context_window_exceeded": "length",
+    "repetition": "length",
+    "content_filter": "content_filter",
+    "content_filtered": "content_filter",
+    "guardrail_intervened": "content_filter",
+    "blocklist": "content_filter",
+    "prohibited_content": "content_filter",
+    "spii": "content_filter",
+    "recitation": "content_filter",
+    "refusal": "content_filter",
+    "safety": "content_filter",
+    "sensitive": "content_filter",
+    "pause_turn": "paused",
+}
+_FAILURES = (
+    "error",
+    "abort",
+    "interrupt",
+    "fail",
+    "cancel",
+    "timeout",
+    "malformed",
+    "insufficient",
+    "recover",
+)
+_NO_REASON = ("null", "none")
+
+
+def read_finish_reason(word: str) -> FinishReason | None:
+    lowered = word.lower().partition(":")[0]
+    if lowered in _REASONS:
+        return _REASONS[lowered]
+    if any(failure in lowered for failure in _FAILURES):
+        return "error"
+    return None if lowered in _NO_REASON else "stop"
 
 
 def failed_ending(word: str | None, detail: str | None = None) -> Failure:

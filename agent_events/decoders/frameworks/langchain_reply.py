@@ -3,10 +3,9 @@
 from typing import Any
 
 from agent_events.decoders.content import content_for
-from agent_events.decoders.endings import failed_ending
+from agent_events.decoders.endings import failed_ending, read_finish_reason
 from agent_events.decoders.frameworks.agent import as_json
 from agent_events.decoders.openai_chat.calls import CallRouter
-from agent_events.decoders.openai_chat.envelope import read_finish_reason
 from agent_events.events import Usage
 from agent_events.jsontext import as_text
 from agent_events.parts import Citation, File, Opaque, ProviderResult, Signature

@@ -5,46 +5,11 @@ from typing import Any
 
 from agent_events import failures
 from agent_events.decoders.choices import ChoicePicker
-from agent_events.decoders.endings import failed_ending
-from agent_events.events import FinishReason, Usage
+from agent_events.decoders.endings import failed_ending, read_finish_reason
+from agent_events.events import Usage
 from agent_events.turn import TurnBuilder, Turns
 
-_REASONS: dict[str, FinishReason] = {
-    "tool_calls": "tool_calls",
-    "tool_call": "tool_calls",
-    "tool_use": "tool_calls",
-    "function_call": "tool_calls",
-    "length": "length",
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "model_length": "length",
-    "model_context_window_exceeded": "length",
-    "repetition": "length",
-    "content_filter": "content_filter",
-    "content_filtered": "content_filter",
-    "guardrail_intervened": "content_filter",
-    "blocklist": "content_filter",
-    "prohibited_content": "content_filter",
-    "spii": "content_filter",
-    "recitation": "content_filter",
-    "refusal": "content_filter",
-    "safety": "content_filter",
-    "sensitive": "content_filter",
-    "pause_turn": "paused",
-}
-_FAILURES = (
-    "error",
-    "abort",
-    "interrupt",
-    "fail",
-    "cancel",
-    "timeout",
-    "malformed",
-    "insufficient",
-    "recover",
-)
 _CHUNK = "chat.completion.chunk"
-_NO_REASON = ("null", "none")
 
 
 class Envelope:
@@ -139,15 +104,6 @@ def _vendor_error(frame: dict[str, Any]) -> Any:
         if status.get("status_code")
         else (frame.get("x_groq") or {}).get("error")
     )
-
-
-def read_finish_reason(word: str) -> FinishReason | None:
-    lowered = word.lower().partition(":")[0]
-    if lowered in _REASONS:
-        return _REASONS[lowered]
-    if any(failure in lowered for failure in _FAILURES):
-        return "error"
-    return None if lowered in _NO_REASON else "stop"
 
 
 def read_usage(usage: dict[str, Any]) -> Usage | None:

@@ -4,8 +4,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from agent_events import failures
-from agent_events.decoders.endings import failed_ending
-from agent_events.decoders.openai_chat.envelope import read_finish_reason
+from agent_events.decoders.endings import failed_ending, read_finish_reason
 from agent_events.decoders.openai_responses.item import Fields, Item
 from agent_events.decoders.openai_responses.prose import Message, Thought, regroups
 from agent_events.decoders.openai_responses.tools import Call, Result, is_call
