@@ -1,12 +1,13 @@
 """Closes the runs whose writers are gone."""
 
+from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from agent_events.deltas import fold
+from agent_events.deltas import OpenTurns
 from agent_events.errors import StorageError
-from agent_events.events import Failure, LlmResponse, RunEnd
+from agent_events.events import Failure, RunEnd
 from agent_events.storage import log
 from agent_events.storage.database import Database
 from agent_events.storage.log import Addition, Entry
@@ -30,28 +31,19 @@ def ending(connection: sa.Connection, database: Database, run: sa.Row[Any], fail
         .where(journal.session_id == run.session_id, journal.after_seq >= run.first_seq)
         .order_by(journal.tick)
     )
-    turns: dict[str, tuple[list[LlmResponse], Outline]] = {}
+    turns, outlines = OpenTurns(), defaultdict[str, Outline](Outline)
     for after_seq, tick, body in rows:
         try:
             delta = log.from_body(body)
         except StorageError:  # it must not keep this run open for ever, and all that are closed with it
             break
-        deltas, outline = turns.setdefault(delta.message_id, ([], Outline()))
-        deltas.append(delta)
-        outline.add(delta, after_seq, tick)
+        turns.add(delta)
+        outlines[delta.message_id].add(delta, after_seq, tick)
     entries = [
-        Entry.of(seq, _failed_final(deltas, failure), outline.marks)
-        for seq, (deltas, outline) in enumerate(turns.values(), run.last_seq + 1)
+        Entry.of(seq, final, outlines[final.message_id].marks)
+        for seq, final in enumerate(turns.end(failure), run.last_seq + 1)
     ]
     return [*entries, Entry.of(run.last_seq + len(entries) + 1, RunEnd(outcome="failed", error=failure))]
-
-
-def _failed_final(deltas: list[LlmResponse], failure: Failure) -> LlmResponse:
-    token_ids = tuple(token for delta in deltas for token in delta.token_ids or ())
-    content = {"parts": fold(deltas), "token_ids": token_ids or None}
-    return deltas[0].model_copy(
-        update=content | {"partial": False, "finish_reason": "error", "error": failure}
-    )
 
 
 def close_runs(

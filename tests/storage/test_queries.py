@@ -249,8 +249,9 @@ async def test_a_filter_may_hold_what_no_column_can(store):
 
 
 async def test_a_damaged_journal_keeps_no_run_open(store, bus, database, monkeypatch):
-    monkeypatch.setattr(OpenTurns, "end", lambda *_: [])  # as in a worker that died
-    await say(bus, "s", delta("1", "Kept"), delta("2", "Damaged"))
+    with monkeypatch.context() as dying_worker:
+        dying_worker.setattr(OpenTurns, "end", lambda *_: [])
+        await say(bus, "s", delta("1", "Kept"), delta("2", "Damaged"))
     await sql(database, "UPDATE run_journal SET body = '{' WHERE message_id = '2'")
     with pytest.raises(StorageError, match="cannot be read"):
         await collect(store.replay("s"))
