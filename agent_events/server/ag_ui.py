@@ -79,9 +79,10 @@ class AgUi:
         return encoder
 
     async def _is_at_end(self, thread_id: str, cursor: str, owner: str | None) -> bool:
+        if (place := Place(cursor)).events is not None:
+            return False
         [latest] = await self._store.runs(session_id=thread_id, owner=owner, limit=1)
-        place = Place(cursor)
-        return place.events is None and place.is_in(latest.id)
+        return place.is_in(latest.id)
 
     async def _resumed(
         self, thread_id: str, cursor: str, owner: str | None, version: str
