@@ -1,5 +1,6 @@
 """The canonical events: `LlmResponse` for the model's turns, and the few that a run adds."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self, cast, get_args
 
 from pydantic import AfterValidator, ConfigDict, Field, FiniteFloat, model_validator
@@ -22,6 +23,7 @@ __all__ = [
     "Interrupt",
     "LlmResponse",
     "Message",
+    "Revision",
     "RunEnd",
     "RunStart",
     "StatePatch",
@@ -341,6 +343,24 @@ class RunEnd(Model):
 Message = InputMessage | LlmResponse | ToolResult
 """One entry of a history. An `LlmResponse` here is a final."""
 
+
+class Revision(Model):
+    """Replaces or withdraws a finished message, as when a guardrail masks or refuses it.
+
+    It holds on every branch. A withdrawn message stays stored and counted, but no client or model gets it.
+    """
+
+    type: Literal["revision"] = "revision"
+    message_id: str
+    message: Annotated[Message, Field(discriminator="type")] | None = None
+    """What takes the message's place, with the same id and role. None withdraws the message."""
+
+    def applied(self, messages: Iterable[Message]) -> list[Message]:
+        """Returns the messages with this revision made."""
+        revised = (self.message if each.message_id == self.message_id else each for each in messages)
+        return [each for each in revised if each is not None]
+
+
 Event = Annotated[
     Message
     | RunStart
@@ -356,6 +376,7 @@ Event = Annotated[
     | SubagentStart
     | SubagentEnd
     | Checkpoint
+    | Revision
     | RunEnd,
     Field(discriminator="type"),
 ]

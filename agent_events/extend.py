@@ -2,8 +2,8 @@
 
 from agent_events.core.transform import Transform
 from agent_events.errors import StreamFault
-from agent_events.output.encoding import Encoder
-from agent_events.output.text_transform import TextTransform
+from agent_events.privacy.text_transform import TextTransform
+from agent_events.reading.encoding import Encoder
 from agent_events.reading.turn import Decoder, OpenCall, TurnBuilder, Turns
 from agent_events.translators.shared.run_translator import RunTranslator
 

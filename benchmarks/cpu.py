@@ -13,7 +13,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from agent_events import EventBus, encode, registry, wrap
+from agent_events import EventBus, encode, wrap
+from agent_events.core import registry
 from agent_events.storage import Store
 from agent_events.transforms import Hide, Redact
 from agent_events.translators.ag_ui import AgUiEncoder

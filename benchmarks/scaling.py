@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from agent_events import EventBus, encode, registry, wrap
+from agent_events import EventBus, encode, wrap
+from agent_events.core import registry
 from agent_events.storage import Store
 from benchmarks.streams import SOURCES, Shape, chat
 from benchmarks.timing import against, best_cpu, drained, reads

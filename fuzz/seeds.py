@@ -4,13 +4,13 @@ import json
 from typing import Any
 
 from agent_events import encode
-from tests.decoders import bedrock_samples as bedrock
-from tests.decoders import test_anthropic as anthropic
-from tests.decoders import test_engines as engines
-from tests.decoders import test_gemini as gemini
-from tests.decoders import test_ollama as ollama
-from tests.decoders import test_openai_responses as responses
+from tests.support import bedrock_samples as bedrock
 from tests.support.corpus import samples
+from tests.translators import test_ollama as ollama
+from tests.translators.anthropic import test_decoder as anthropic
+from tests.translators.gemini import test_decoder as gemini
+from tests.translators.openai_responses import test_decoder as responses
+from tests.translators.shared.decoding import test_engines as engines
 
 SOURCES = (
     "openai-chat",

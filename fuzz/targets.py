@@ -7,13 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from agent_events import encode, registry, wrap
+from agent_events import encode, wrap
+from agent_events.core import registry
 from agent_events.events import LlmResponse
 from agent_events.testing import check_turns
 from fuzz.mutations import mutate_frames, mutate_text, read_frames
 from fuzz.seeds import AGENT_SOURCES, SOURCES, seed_streams, sse_frames
-from tests.decoders.markup_samples import FORMS
 from tests.support.corpus import samples
+from tests.support.markup_samples import FORMS
 from tests.support.turns import assert_rules, comparable, cut
 
 # These are loaded on first use, which must come while imports are being instrumented.

@@ -6,7 +6,12 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support", "tests.storage.tools")
-pytest_plugins = ["tests.support.otel", "tests.support.postgres", "tests.support.stores"]
+pytest_plugins = [
+    "tests.support.otel",
+    "tests.support.postgres",
+    "tests.support.servers",
+    "tests.support.stores",
+]
 
 settings.register_profile(
     "thorough", max_examples=5000, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -32,7 +37,7 @@ os.environ.update(
     PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
 
-CHEAP = ("decoders", "reading")
+CHEAP = ("/reading/", "/decoding/", "/test_decoder")
 QUICK_CAPTURES = 20
 
 
@@ -50,7 +55,9 @@ def pytest_collection_modifyitems(items):
     """
     for _, cases in groupby(items, lambda item: item.nodeid.partition("[")[0]):
         cases = [
-            case for case in cases if "sample" in case.fixturenames and case.path.parent.name not in CHEAP
+            case
+            for case in cases
+            if "sample" in case.fixturenames and not any(word in case.nodeid for word in CHEAP)
         ]
         step = (len(cases) // QUICK_CAPTURES + 1) | 1  # odd, so that both cases of a pair get their turns
         for position, case in enumerate(cases):

@@ -1,1 +1,1 @@
-"""One translator for each output protocol. None does I/O: `feed(event)` and `close()` return lists."""
+"""One folder for each protocol, with all that reads, writes, serves or calls it."""

@@ -3,21 +3,27 @@
 `App` takes a framework's object as it is. Make one of these classes yourself to set its options.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from agent_events.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from agent_events.agents.frameworks import GoogleAdkAgent, LangGraphAgent, OpenAiAgent, PydanticAiAgent
     from agent_events.agents.remote import RemoteAgent
     from agent_events.agents.upstream import Upstream
+    from agent_events.frameworks.google_adk.adapter import GoogleAdkAgent
+    from agent_events.frameworks.langgraph.adapter import LangGraphAgent
+    from agent_events.frameworks.openai_agents.adapter import OpenAiAgent
+    from agent_events.frameworks.pydantic_ai.adapter import PydanticAiAgent
 
 __all__ = ["GoogleAdkAgent", "LangGraphAgent", "OpenAiAgent", "PydanticAiAgent", "RemoteAgent", "Upstream"]
 
-# These two need the `server` extra, which a framework's adapter does not.
-_MODULES = {"RemoteAgent": "remote", "Upstream": "upstream"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'frameworks')}"), name)
+# Each needs a package that the others do not.
+__getattr__ = lazy_exports(
+    __name__,
+    GoogleAdkAgent="agent_events.frameworks.google_adk.adapter",
+    LangGraphAgent="agent_events.frameworks.langgraph.adapter",
+    OpenAiAgent="agent_events.frameworks.openai_agents.adapter",
+    PydanticAiAgent="agent_events.frameworks.pydantic_ai.adapter",
+    RemoteAgent=".remote",
+    Upstream=".upstream",
+)

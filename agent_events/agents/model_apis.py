@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from yarl import URL
 
-from agent_events.agents.http import Key, http_url
+from agent_events.http.client import Key, http_url
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from agent_events import telemetry
 from agent_events.agents.field_rules import FieldRules
-from agent_events.agents.http import Headers, HttpClient, Key, UpstreamRefusal, http_url
 from agent_events.agents.model_apis import api_at
+from agent_events.core import telemetry
 from agent_events.core.json import dump
 from agent_events.errors import RequestError
+from agent_events.http.client import Headers, HttpClient, Key, UpstreamRefusal, http_url
 from agent_events.reading.options import Options, check_options
 from agent_events.request import Request
 from agent_events.runs.run import Run
-from agent_events.translators.requests.write import log_loss, write_body
-from agent_events.translators.requests.write.dialects import dialect_named
+from agent_events.translators.history import log_loss, write_body
+from agent_events.translators.shared.write.dialects import dialect_named
 
 _KINDS_OF_LOSS = 1024
 _MODEL_PAGES = 20

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_events import registry
 from agent_events.cli.terminal import Db, Prices, TablePrefix, fail
+from agent_events.core import registry
 from agent_events.errors import StorageError
 
 

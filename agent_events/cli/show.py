@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent_events import registry
 from agent_events.cli import operating as option
 from agent_events.cli.lists import SESSION_TABLE, TURN_CSV, turn_row
 from agent_events.cli.operating import with_store
 from agent_events.cli.tables import Row, one_line, print_json, print_rows, print_table
 from agent_events.cli.terminal import Db, TablePrefix, escaped, fail, write_data, write_frames
 from agent_events.cli.transcript import Transcript, message_fields, with_whole_turns
+from agent_events.core import registry
 from agent_events.core.json import as_text
 from agent_events.core.jsonl import write_event
 from agent_events.events import Event, Message, RunEnd, RunStart
-from agent_events.output.encoding import encode
+from agent_events.reading.encoding import encode
 
 if TYPE_CHECKING:
     from agent_events.storage import Store, StoredMessage

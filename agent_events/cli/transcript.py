@@ -20,6 +20,7 @@ from agent_events.events import (
     Interrupt,
     LlmResponse,
     Message,
+    Revision,
     RunEnd,
     RunStart,
     StatePatch,
@@ -200,6 +201,8 @@ def _described(event: Event) -> tuple[list[object], Any]:
             return ["activity patch", event.activity_type, event.message_id], event.patch
         case Data():
             return ["data", event.name, event.message_id], event.data
+        case Revision():
+            return ["replaced" if event.message else "withdrawn", event.message_id], None
         case Custom():
             return ["custom", event.name], event.value
         case StateSnapshot():

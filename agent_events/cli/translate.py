@@ -8,10 +8,10 @@ from typing import Annotated, Any, BinaryIO, cast
 
 import typer
 
-from agent_events import registry
 from agent_events.cli.terminal import Prices, TablePrefix, fail, write_frames
+from agent_events.core import registry
 from agent_events.events import Event, Failure, LlmResponse, RunEnd
-from agent_events.output.encoding import Encoder
+from agent_events.reading.encoding import Encoder
 from agent_events.reading.options import Options, check_options
 from agent_events.reading.wrapping import wrap
 

@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias
 
 from agent_events.core.base_model import Model
 from agent_events.errors import TransformError
-from agent_events.events import Event, RunEnd, RunStart
+from agent_events.events import Event, Message, Revision, RunEnd, RunStart
 
 
 class Transform(Protocol):
@@ -32,12 +32,18 @@ class Chain:
 
     def __init__(self, transforms: Transforms) -> None:
         self._stages = [_Stage(transform) for transform in _fresh(transforms)]
+        self._transforms = transforms
         self._fault: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self._stages)
 
     def feed(self, event: Event) -> list[Event]:
+        if type(event) is Revision and event.message:  # a transform need only know messages
+            left = [
+                each for each in transformed(self._transforms, [event.message]) if isinstance(each, Message)
+            ]
+            event = event.model_copy(update={"message": left[-1] if left else None})
         return self._pass([event], _Stage.feed)
 
     def close(self) -> list[Event]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from agent_events import registry
+from agent_events.core import registry
 from agent_events.core.limits import Limits
 from agent_events.request import Tool, tools_by_name
 

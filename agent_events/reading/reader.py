@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from agent_events import registry, telemetry
-from agent_events.core import failures
+from agent_events.core import failures, registry, telemetry
 from agent_events.core.limits import DEFAULT_LIMITS
 from agent_events.core.logs import logger, quotable
 from agent_events.errors import StreamFault

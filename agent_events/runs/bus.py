@@ -9,11 +9,11 @@ from agent_events.core.limits import DEFAULT_LIMITS, Limits
 from agent_events.core.logs import logger
 from agent_events.core.transform import Chain, Transforms
 from agent_events.events import RunStart
+from agent_events.history.reconcile import Input, Reconciler, Sent, append, client_history
+from agent_events.history.server_history import server_history
 from agent_events.request import Request
 from agent_events.runs.dispatcher import Dispatcher, Subscriber
-from agent_events.runs.reconcile import Input, Reconciler, Sent, append, client_history
 from agent_events.runs.run import Run
-from agent_events.runs.server_history import server_history
 from agent_events.runs.store_protocol import SessionStore
 
 History = Literal["client", "server"]

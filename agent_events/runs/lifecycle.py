@@ -5,23 +5,23 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Generic
 
-from agent_events import telemetry
-from agent_events.core import failures
+from agent_events.core import failures, telemetry
 from agent_events.core.logs import add_filters, logger, remove_filters
 from agent_events.errors import StorageError
 from agent_events.events import (
     Event,
     Failure,
     Message,
+    Revision,
     RunEnd,
     RunStart,
     is_delta,
 )
+from agent_events.history.reconcile import Opening, Reconciler, Sent
+from agent_events.history.session_state import SessionState
 from agent_events.runs.dispatcher import Dispatcher, R, SessionKey
 from agent_events.runs.publisher import Publisher
-from agent_events.runs.reconcile import Opening, Reconciler, Sent
 from agent_events.runs.run_state import Phase, RunState
-from agent_events.runs.session_state import SessionState
 from agent_events.runs.store_protocol import SessionStore
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES
 from agent_events.runs.tools import Tools
@@ -56,7 +56,7 @@ class Lifecycle(Generic[R]):
         self._sent = sent
         self._reconcile = reconcile
         self._first_events: list[Event] = []
-        self._work: list[Event] = []
+        self._work: list[Message] = []
         self._task: asyncio.Task[Any] | None = None
         self._released = asyncio.Event()
 
@@ -115,6 +115,8 @@ class Lifecycle(Generic[R]):
                 if event.subagent_id is None:
                     self.history.append(event)
                     self._work.append(event)
+            elif type(event) is Revision:
+                self.history[:], self._work[:] = event.applied(self.history), event.applied(self._work)
         self.publisher.publish(events)
 
     async def flush(self) -> None:

@@ -31,6 +31,7 @@ from agent_events.events import (
     ToolResult,
     check_event,
 )
+from agent_events.history.reconcile import Reconciler, Sent
 from agent_events.parts import ToolCall
 from agent_events.reading.options import Options
 from agent_events.reading.reader import Reader
@@ -38,7 +39,6 @@ from agent_events.reading.wrapping import call_opener, read_batches
 from agent_events.request import Request
 from agent_events.runs.dispatcher import Dispatcher
 from agent_events.runs.lifecycle import Lifecycle
-from agent_events.runs.reconcile import Reconciler, Sent
 from agent_events.runs.run_state import Phase
 from agent_events.runs.store_protocol import SessionStore
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES, Subscription

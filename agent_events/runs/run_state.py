@@ -22,8 +22,8 @@ from agent_events.events import (
     ToolResult,
     check_event,
 )
-from agent_events.runs.outcome import RunOutcome
-from agent_events.runs.session_state import SessionState
+from agent_events.history.outcome import RunOutcome
+from agent_events.history.session_state import SessionState
 
 _DROPPED_FAILURE = RunEnd(outcome="failed", error=failure("agent_error", "A turn failed."))
 """A filter can keep a failed turn back, and what it says, but cannot make its run succeed."""

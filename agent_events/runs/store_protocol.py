@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from agent_events.errors import StorageError
-from agent_events.events import Event, Failure, Interrupt, LlmResponse, RunEnd, ToolResult
-from agent_events.runs.session_state import SessionState
+from agent_events.events import Event, Failure, Interrupt, LlmResponse, Revision, RunEnd, ToolResult
+from agent_events.history.session_state import SessionState
 
 Opener = Callable[[SessionState], Sequence[Event]]
 """Returns a run's start and input for a session, which it must not change."""
@@ -58,7 +58,7 @@ def needs_commit(event: Event) -> bool:
     """Whether the event must be durable before subscribers hear of it."""
     if type(event) is LlmResponse:
         return not event.partial
-    return isinstance(event, (ToolResult, Interrupt, RunEnd))
+    return isinstance(event, (ToolResult, Interrupt, Revision, RunEnd))
 
 
 def as_failed(event: Event, failure: Failure) -> Event:

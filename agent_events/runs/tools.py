@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from agent_events import telemetry
+from agent_events.core import telemetry
 from agent_events.core.logs import logger
 from agent_events.errors import AgentError
 from agent_events.events import Event, LlmResponse, ToolResult

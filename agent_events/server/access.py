@@ -17,7 +17,7 @@ from starlette.requests import HTTPConnection, Request
 
 from agent_events.core.logs import logger
 from agent_events.errors import RequestError, StorageError
-from agent_events.server.http_errors import Refusal, as_refusal
+from agent_events.http.errors import Refusal, as_refusal
 
 OWNER = "agent_events.owner"
 """The key of the request's owner in its ASGI scope."""

@@ -12,22 +12,22 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from agent_events.agents.detect import as_agent
 from agent_events.core.limits import MIB, Limits
 from agent_events.core.transform import Transforms
+from agent_events.frameworks.detect import as_agent
+from agent_events.http.errors import HANDLERS, json_response
 from agent_events.runs.bus import EventBus, History
 from agent_events.server.access import Access, Authenticate
 from agent_events.server.console import console_routes
-from agent_events.server.http_errors import HANDLERS, json_response
 from agent_events.server.middleware import HEALTH_ROUTE, Guard
-from agent_events.server.routes.a2a import a2a_routes
-from agent_events.server.routes.ag_ui import AgUi
-from agent_events.server.routes.copilotkit import CopilotKit
-from agent_events.server.routes.providers import Gateway
-from agent_events.server.routes.vercel_ai import VercelAi
-from agent_events.server.service import Policy, Service, View
+from agent_events.service.service import Policy, Service, View
 from agent_events.storage import Store
 from agent_events.storage.db.database import Target
+from agent_events.translators.a2a.routes import a2a_routes
+from agent_events.translators.ag_ui.copilotkit import CopilotKit
+from agent_events.translators.ag_ui.routes import AgUi
+from agent_events.translators.shared.provider.routes import Gateway
+from agent_events.translators.vercel_ai.routes import VercelAi
 
 DRAIN_SECONDS = 20
 

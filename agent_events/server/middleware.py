@@ -8,9 +8,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_events.errors import RequestError, StorageError
+from agent_events.http.errors import Refusal, as_refusal, refusal_response, route_of
 from agent_events.server.access import CALLER, OWNER, Access
-from agent_events.server.http_errors import Refusal, as_refusal, refusal_response, route_of
-from agent_events.server.service import check_ids
+from agent_events.service.service import check_ids
 
 HEALTH_ROUTE = "/healthz"
 CARD_ROUTE = "/.well-known/agent-card.json"

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
 from agent_events.core.deltas import fold
+from agent_events.core.pieces import is_readable
 from agent_events.events import Event, LlmResponse
 from agent_events.parts import Part, ToolCall, ToolCallDelta
 from agent_events.reading.options import Options
-from agent_events.reading.turn.pieces import is_readable
 from agent_events.reading.wrapping import wrap
 
 RULES = {

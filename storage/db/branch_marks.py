@@ -3,28 +3,26 @@
 The reducer is given a log without its content, which may be large and has no say in how a session branches.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import sqlalchemy as sa
 
 from agent_events.events import Event, InputMessage, RunStart, Step
-from agent_events.runs.session_state import Branch, SessionState
+from agent_events.history.session_state import Branch, SessionState
 from agent_events.storage.db import bulk, damage
 from agent_events.storage.db.schema import Tables
 
 _ANY_OTHER = Step(name="")
 
 
-def follow_starts(
-    connection: sa.Connection, tables: Tables, session_id: str, starts: Sequence[tuple[int, RunStart]]
+def follow_start(
+    connection: sa.Connection, tables: Tables, session_id: str, seq: int, start: RunStart
 ) -> None:
-    """Moves the marks for runs that were just stored, each given with its `seq`. Most need nothing."""
-    if any(start.parent_run_id is not None for _, start in starts):
+    """Moves the marks for a run that was just stored. Most need nothing."""
+    if start.parent_run_id is not None:
         mark_all(connection, tables, session_id)
-        return
-    for seq, start in starts:
-        if start.kept_messages is not None:
-            _cut(connection, tables, session_id, seq, start.kept_messages)
+    elif start.kept_messages is not None:
+        _cut(connection, tables, session_id, seq, start.kept_messages)
 
 
 def mark_all(connection: sa.Connection, tables: Tables, session_id: str) -> None:
@@ -75,7 +73,7 @@ def _cut(connection: sa.Connection, tables: Tables, session_id: str, start_seq: 
 def _without_content(
     connection: sa.Connection, tables: Tables, session_id: str, first: int, last: int
 ) -> Iterator[tuple[int, Event]]:
-    """Reads a span of the log. Runs' starts and ends are real, and a message has only an id and a role."""
+    """Reads a span of the log. Revisions and runs' bounds are real; a message has only an id and a role."""
     messages, events = tables.messages.c, tables.events.c
     log: dict[int, Event] = {}
     history = sa.select(messages.seq, messages.id, messages.role).where(
@@ -87,7 +85,7 @@ def _without_content(
     bounds = sa.select(*events["session_id", "run_id", "seq", "body"], kind).where(
         events.session_id == session_id,
         events.seq.between(first, last),
-        events.type.in_(("run_start", "run_end")),
+        events.type.in_(("run_start", "run_end", "revision")),
     )
     for row in connection.execute(bounds):
         log[row.seq] = damage.read(row)

@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from agent_events.core.json import parse
-from agent_events.core.jsonl import read_event
-from agent_events.errors import StorageError
-from agent_events.events import Event, InputMessage, LlmResponse, Message, RunEnd, RunStart
-from agent_events.parts import File, Text
-from agent_events.storage.db import branch_marks, bulk, columns, damage
+from agent_events.events import Event, LlmResponse, Message, Revision, RunEnd, RunStart
+from agent_events.storage.db import branch_marks, bulk, columns, damage, revisions
+from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.part_order import Mark
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.db.search_text import search_text
@@ -23,35 +20,11 @@ from agent_events.storage.prices import BUNDLED, Prices
 
 Row = bulk.Row
 
-_MAX_DIGITS = 4300
 _NO_RUN_CHANGES: Row = dict.fromkeys((*columns.OF_START, *columns.OF_END, "updated_at"))
 
 
 def now() -> datetime:
     return datetime.now(UTC)
-
-
-def to_body(event: Event) -> str:
-    """Writes an event as ASCII-escaped JSON, the one form in which NUL survives on both databases."""
-    is_turn = type(event) is LlmResponse
-    body = event.__pydantic_serializer__.to_json(event, ensure_ascii=True, exclude_none=is_turn).decode()
-    if len(body) > _MAX_DIGITS and not _needs_no_check(event):
-        parse(body)  # a tool's huge integer can be written but not read, and would end its session for good
-    return body
-
-
-def _needs_no_check(event: Event) -> bool:
-    if isinstance(event, InputMessage):
-        return all(isinstance(part, Text | File) and part.native is None for part in event.parts)
-    return isinstance(event, LlmResponse)
-
-
-def from_body(body: str) -> Any:
-    """Reads an event, or raises `StorageError`. For a row of the log, `Entry.from_row` raises nothing."""
-    try:
-        return read_event(parse(body))
-    except ValueError as error:
-        raise StorageError(f"A stored event cannot be read. {error}") from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,8 +167,11 @@ def append_rows(
         search_title="CASE WHEN old.title IS NULL THEN given.search_title ELSE old.search_title END",
     )
     for session_id, added in by_session.items():
-        starts = [(entry.seq, entry.event) for entry in added if isinstance(entry.event, RunStart)]
-        branch_marks.follow_starts(connection, tables, session_id, starts)
+        for entry in added:
+            if isinstance(entry.event, RunStart):
+                branch_marks.follow_start(connection, tables, session_id, entry.seq, entry.event)
+            elif isinstance(entry.event, Revision):
+                revisions.revise(connection, tables, session_id, entry.seq, entry.event)
 
 
 def _session_changes(session_id: str, entries: Sequence[Entry]) -> Row:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from agent_events.events import Event, LlmResponse
 from agent_events.storage.db import event_rows
+from agent_events.storage.db.bodies import from_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.part_order import marked_deltas
@@ -75,7 +76,7 @@ def read_page(connection: sa.Connection, database: Database, position: Position)
     after_seq, tick = position.journal
     bounds = {"session": session_id, "after_seq": after_seq, "tick": tick, "last": last}
     pieces = [
-        Piece(row.after_seq, row.tick, event_rows.from_body(row.body), is_journalled=True)
+        Piece(row.after_seq, row.tick, from_body(row.body), is_journalled=True)
         for row in connection.execute(_journal_query(tables), bounds)
     ]
     pieces += (piece for entry in entries for piece in _pieces_of(entry) if piece.seq <= last_seq)

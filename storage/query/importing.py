@@ -12,6 +12,7 @@ from agent_events.core.json import parse
 from agent_events.errors import ConflictError
 from agent_events.events import Event, LlmResponse, RunEnd, RunStart
 from agent_events.storage.db import event_rows
+from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Addition, Entry, Row
 from agent_events.storage.db.part_order import Mark
@@ -59,7 +60,7 @@ class ImportedRun:
     """By the `seq` of the message."""
 
     def add(self, line: _Line) -> None:
-        at, body = line.at.astimezone(UTC), event_rows.to_body(line.event)
+        at, body = line.at.astimezone(UTC), to_body(line.event)
         self.entries.append(Entry(line.seq, line.event, body, at, line.outline or (), cost=line.cost))
         if edited := line.session:
             # A title that 0.1 took from a message may be blank.

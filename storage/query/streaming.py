@@ -5,7 +5,7 @@ import json
 import sqlalchemy as sa
 
 from agent_events.core.deltas import fold
-from agent_events.storage.db import event_rows
+from agent_events.storage.db.bodies import from_body
 from agent_events.storage.db.schema import NAME_LENGTH, Tables
 from agent_events.storage.query.filters import owned
 from agent_events.storage.records import StoredMessage
@@ -29,7 +29,7 @@ def find(connection: sa.Connection, tables: Tables, turn_id: str, owner: str | N
         of_turn = sa.select(journal.body).where(
             journal.session_id == session_id, journal.message_id == message_id
         )
-        deltas = list(map(event_rows.from_body, connection.scalars(of_turn.order_by(journal.tick))))
+        deltas = list(map(from_body, connection.scalars(of_turn.order_by(journal.tick))))
         if any(turn_id in (delta.message_id, delta.response_id) for delta in deltas):
             found.append(
                 StoredMessage(

@@ -16,7 +16,8 @@ from agent_events.core.limits import MIB
 from agent_events.events import Event, LlmResponse
 from agent_events.parts import Part, ToolCall
 from agent_events.storage.db import bulk
-from agent_events.storage.db.event_rows import Entry, to_body
+from agent_events.storage.db.bodies import to_body
+from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.part_order import Mark
 from agent_events.storage.db.schema import Tables
 

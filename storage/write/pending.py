@@ -6,7 +6,8 @@ from typing import NamedTuple
 from agent_events.core.deltas import DeltaMerger
 from agent_events.events import Event, Failure, LlmResponse
 from agent_events.runs.store_protocol import as_failed, needs_commit
-from agent_events.storage.db.event_rows import Entry, to_body
+from agent_events.storage.db.bodies import to_body
+from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.part_order import Mark, PartOrder
 from agent_events.storage.write.long_turns import entry_of
 

@@ -10,6 +10,7 @@ from agent_events.core.deltas import OpenTurns
 from agent_events.errors import StorageError
 from agent_events.events import Failure, RunEnd
 from agent_events.storage.db import event_rows
+from agent_events.storage.db.bodies import from_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Addition, Entry
 from agent_events.storage.db.part_order import PartOrder
@@ -64,7 +65,7 @@ def ending(connection: sa.Connection, database: Database, run: sa.Row[Any], fail
     turns, orders = OpenTurns(), defaultdict[str, PartOrder](PartOrder)
     for after_seq, tick, body in rows:
         try:
-            delta = event_rows.from_body(body)
+            delta = from_body(body)
         except StorageError:  # a damaged row must not keep this run, and those closed with it, open for ever
             break
         turns.add(delta)

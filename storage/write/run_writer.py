@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from agent_events.core import failures
 from agent_events.errors import StorageError
 from agent_events.events import Event, LlmResponse, RunEnd
-from agent_events.runs.session_state import SessionState
+from agent_events.history.session_state import SessionState
 from agent_events.runs.store_protocol import as_failed, needs_commit
 from agent_events.storage.write.batch import Write
 from agent_events.storage.write.claims import Claim, Grant, Version

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from agent_events.core.logs import logger
-from agent_events.runs.session_state import SessionState
+from agent_events.history.session_state import SessionState
 from agent_events.storage.db import event_rows
 from agent_events.storage.db.database import RUN_READS, Database
 from agent_events.storage.write.claims import EMPTY, Grant, Version

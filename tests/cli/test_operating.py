@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from agent_events import EventBus, registry
+from agent_events import EventBus
+from agent_events.core import registry
 from agent_events.events import Activity, Data, Failure, SubagentEnd, SubagentStart, ToolResult, Usage
 from agent_events.parts import ToolCall
 from agent_events.storage import Store

@@ -11,7 +11,8 @@ import sys
 
 import pytest
 
-from agent_events import EventBus, registry
+from agent_events import EventBus
+from agent_events.core import registry
 from agent_events.events import Custom, Failure, Interrupt, ToolResult
 from agent_events.parts import Reasoning, Text, ToolCall
 from agent_events.storage import Store

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_events import Limits, encode, registry, wrap
+from agent_events import Limits, encode, wrap
+from agent_events.core import registry
 from agent_events.core.base_model import FastCopy
 from agent_events.core.deltas import fold
 from agent_events.core.json import deeper_than

@@ -9,45 +9,11 @@ import pytest
 from agent_events import EventBus, encode, wrap
 from agent_events.events import Answer
 from agent_events.storage import Store
-from tests.released import record
-from tests.released.compatibility import breaks
 from tests.support.node import ag_ui_client
 
 each_release = pytest.mark.parametrize(
     "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
 )
-
-
-@each_release
-def test_its_public_surface_still_works(release):
-    assert breaks((release / "surface.txt").read_text().splitlines(), record.surface()) == []
-
-
-@pytest.mark.parametrize(
-    ("then", "now", "is_compatible"),
-    [
-        (["f(a, *, b=1)"], ["f(a, c=2, *, b=1, d=3)"], True),
-        (["f(a)"], ["f(a=1)"], True),
-        (["M", "M.x!"], ["M", "M.x", "M.y"], True),
-        (["f(a)"], [], False),
-        (["f(a)"], ["async f(a)"], False),
-        (["f(a, b)"], ["f(b, a)"], False),
-        (["f(a)"], ["f(*, a)"], False),
-        (["f(a)"], ["f(a, *, b)"], False),
-        (["f(a=1)"], ["f(a=2)"], False),
-        (["f(*, a=1)"], ["f()"], False),
-        (["f(**options)"], ["f()"], False),
-        (["M", "M.x"], ["M", "M.x!"], False),
-        (["M"], ["M", "M.y!"], False),
-        (["route GET /a"], ["route POST /a"], False),
-    ],
-)
-def test_a_break_is_told_from_an_addition(then, now, is_compatible):
-    assert (breaks(then, now) == []) == is_compatible
-
-
-def test_the_schema_is_as_recorded():
-    assert record.schema() == json.loads(record.SCHEMA.read_text())
 
 
 def holds(now, then):

@@ -15,7 +15,8 @@ import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from agent_events import AgentError, EventBus, encode, registry
+from agent_events import AgentError, EventBus, encode
+from agent_events.core import registry
 from agent_events.core.deltas import fold
 from agent_events.core.ids import new_id
 from agent_events.events import (

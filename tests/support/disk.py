@@ -1,7 +1,7 @@
 import asyncio
 
 from agent_events import StorageError
-from agent_events.runs.session_state import SessionState
+from agent_events.history.session_state import SessionState
 
 
 class FillingDisk:

@@ -11,8 +11,8 @@ import pytest
 
 from agent_events import encode
 from agent_events.events import LlmResponse, RunStart
+from agent_events.history.outcome import RunOutcome
 from agent_events.parts import ToolCall
-from agent_events.runs.outcome import RunOutcome
 from tests.support.node import ask
 
 TARGETS = ("anthropic", "openai-responses", "openai-chat")

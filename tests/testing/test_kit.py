@@ -140,6 +140,6 @@ import sys
 from agent_events import tap
 list(tap([object(), (1, 2), {"odd": [1]}]))
 heavy = {"langchain_core", "langgraph", "pydantic_ai", "agents", "litellm", "google.adk", "sqlalchemy"}
-print("agent_events.decoders.frameworks.google_adk" in sys.modules, heavy & sys.modules.keys())
+print("agent_events.frameworks.google_adk.decoder" in sys.modules, heavy & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True set()\n"

@@ -6,8 +6,8 @@ from ag_ui import core as ag
 
 from agent_events.core.json import as_text
 from agent_events.events import InputMessage, LlmResponse, ToolResult
-from agent_events.output.hiding import Hide
 from agent_events.parts import File, Reasoning, Text
+from agent_events.privacy.hiding import Hide
 from agent_events.translators.shared.metadata import citation_fields, turn_metadata, without_nulls
 
 

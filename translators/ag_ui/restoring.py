@@ -21,8 +21,8 @@ from agent_events.events import (
     SubagentStart,
     is_delta,
 )
-from agent_events.output.hiding import Hide
-from agent_events.runs.session_state import Branch
+from agent_events.history.session_state import Branch
+from agent_events.privacy.hiding import Hide
 from agent_events.translators.ag_ui.encoder import AgUiEncoder, frame
 from agent_events.translators.ag_ui.transcript import Transcript
 from agent_events.translators.ag_ui.translator import is_current

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent_events.translators.openai_responses.echo import echoed
-from agent_events.translators.openai_responses.writer import ItemWriter
+from agent_events.translators.openai_responses.items import ItemWriter
 from agent_events.translators.shared.provider.blocks import ResponseWriter
 from agent_events.translators.shared.provider.encoder import ProviderEncoder
 from agent_events.translators.shared.provider.scheduler import ProtocolTraits

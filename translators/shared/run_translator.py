@@ -6,9 +6,9 @@ from agent_events.core.deltas import Progress
 from agent_events.core.failures import TRUNCATED
 from agent_events.core.ids import new_id
 from agent_events.events import Event, LlmResponse, RunEnd, RunStart
-from agent_events.output.hidden import ALL
-from agent_events.output.hiding import Hide
-from agent_events.runs.outcome import RunOutcome
+from agent_events.history.outcome import RunOutcome
+from agent_events.privacy.hidden import ALL
+from agent_events.privacy.hiding import Hide
 
 Output = TypeVar("Output")
 

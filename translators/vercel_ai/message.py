@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from agent_events.events import Answer
-from agent_events.translators.shared import ui_labels
 from agent_events.translators.shared.metadata import without_nulls
+from agent_events.translators.vercel_ai import labels as ui_labels
 
 Chunk = dict[str, Any]
 UiMessages = Sequence[Mapping[str, Any]]

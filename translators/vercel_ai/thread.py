@@ -22,8 +22,8 @@ from agent_events.events import (
     Step,
     ToolResult,
 )
+from agent_events.history.session_state import Branch
 from agent_events.parts import File, Text
-from agent_events.runs.session_state import Branch
 from agent_events.translators.shared.metadata import without_nulls
 from agent_events.translators.vercel_ai.message import Chunk, UiMessage, chunk
 from agent_events.translators.vercel_ai.translator import VercelAiTranslator

@@ -28,7 +28,7 @@ from agent_events.events import (
 from agent_events.parts import ProviderResult, ToolCallDelta
 from agent_events.translators.shared.metadata import turn_metadata, without_nulls
 from agent_events.translators.shared.run_translator import RunTranslator
-from agent_events.translators.shared.ui_labels import labels
+from agent_events.translators.vercel_ai.labels import labels
 from agent_events.translators.vercel_ai.message import (
     Chunk,
     HeldMessage,

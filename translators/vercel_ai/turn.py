@@ -6,8 +6,8 @@ from agent_events.core.json import as_text
 from agent_events.events import LlmResponse
 from agent_events.parts import Annotation, Citation, File, Part, Reasoning, Text, ToolCall, ToolCallDelta
 from agent_events.translators.shared.metadata import without_nulls
-from agent_events.translators.shared.ui_labels import labels
 from agent_events.translators.shared.unrunnable import WHY_NOT_RUN
+from agent_events.translators.vercel_ai.labels import labels
 from agent_events.translators.vercel_ai.message import Chunk, chunk
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from agent_events import registry
+from agent_events.core import registry
 from agent_events.core.failure_codes import is_retryable
 from agent_events.core.limits import Limits
 from agent_events.errors import StreamFault

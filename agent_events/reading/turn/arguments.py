@@ -1,7 +1,7 @@
 """Collects a call's arguments as they arrive, holding back only fragments that may yet be dropped."""
 
 from agent_events.core.json import Nesting, parse_object, same_object
-from agent_events.reading.turn.pieces import Pieces
+from agent_events.core.pieces import Pieces
 
 
 class Arguments(Pieces):

@@ -10,6 +10,7 @@ from agent_events.core.failures import TRUNCATED
 from agent_events.core.ids import new_id, new_prefixed_id
 from agent_events.core.json import deeper_than, dump, whole_characters
 from agent_events.core.limits import DEFAULT_LIMITS
+from agent_events.core.pieces import is_readable, missing_end
 from agent_events.events import Failure, FinishReason, LlmResponse, Timing, Usage
 from agent_events.parts import (
     Annotation,
@@ -30,7 +31,6 @@ from agent_events.reading.options import Options
 from agent_events.reading.turn.arguments import Arguments, LooseArguments
 from agent_events.reading.turn.call import OpenCall
 from agent_events.reading.turn.names import without_harmony_header
-from agent_events.reading.turn.pieces import is_readable, missing_end
 from agent_events.reading.turn.prose import Prose
 from agent_events.request import tools_by_name
 

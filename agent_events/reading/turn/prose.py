@@ -1,8 +1,8 @@
 """A text or reasoning part while it is being built."""
 
 from agent_events.core.base_model import FastCopy
+from agent_events.core.pieces import Pieces
 from agent_events.parts import Annotation, Citation, Native, Reasoning, Signature, Text
-from agent_events.reading.turn.pieces import Pieces
 
 
 class Prose(Pieces):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from agent_events import telemetry
+from agent_events.core import telemetry
 from agent_events.core.ids import new_id
 from agent_events.core.json import whole_characters
 from agent_events.events import Event, Failure, LlmResponse

@@ -9,10 +9,10 @@ from contextlib import aclosing
 
 from agent_events.core.transform import Chain
 from agent_events.events import Event, Failure, LlmResponse, RunEnd
-from agent_events.output.hidden import ALL
-from agent_events.output.hiding import Hide
+from agent_events.privacy.hidden import ALL
+from agent_events.privacy.hiding import Hide
 from agent_events.server.access import Caller
-from agent_events.server.service import Service
+from agent_events.service.service import Service
 from agent_events.storage import StoredBranch, StoredSession
 
 # A mark may name a hidden tool, and a hash would confirm a guess at hidden content.

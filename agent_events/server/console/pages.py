@@ -14,6 +14,7 @@ from starlette.staticfiles import StaticFiles
 from agent_events.core.logs import logger
 from agent_events.errors import NotFoundError, StorageError, TransformError
 from agent_events.events import is_delta
+from agent_events.http.streaming import EventStream
 from agent_events.parts import File
 from agent_events.server.access import caller_of
 from agent_events.server.console import charts, content, lists, live
@@ -29,8 +30,7 @@ from agent_events.server.console.query_string import (
 )
 from agent_events.server.console.rendering import HEADERS, Visit
 from agent_events.server.console.transcript import ENTRIES_A_PAGE, Transcript, annotate, find_run
-from agent_events.server.service import Service
-from agent_events.server.streaming import EventStream
+from agent_events.service.service import Service
 from agent_events.storage import Page
 
 

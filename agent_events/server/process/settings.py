@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from agent_events.agents import RemoteAgent, Upstream
-from agent_events.agents.remote.agent import PROTOCOLS as REMOTE_PROTOCOLS
+from agent_events.agents.remote import PROTOCOLS as REMOTE_PROTOCOLS
 from agent_events.agents.replay import Replay
 from agent_events.core.json import parse
 from agent_events.core.limits import Limits

@@ -13,12 +13,12 @@ from types import FrameType
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from agent_events.http.streaming import STALLED_SECONDS
 from agent_events.server.access import is_loopback
 from agent_events.server.app import DRAIN_SECONDS, App
 from agent_events.server.process.gc_tuning import collect_garbage
 from agent_events.server.process.otlp import export_by_otlp, wanted_signals
 from agent_events.server.process.settings import Settings
-from agent_events.server.streaming import STALLED_SECONDS
 from agent_events.storage.db.keepalive import drop_when_silent
 
 # Each worker is a new process, which finds its settings here.

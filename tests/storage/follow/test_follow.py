@@ -6,6 +6,7 @@ import random
 import pytest
 
 from agent_events import EventBus, NotFoundError, encode
+from agent_events.core.registry import TARGETS
 from agent_events.events import (
     Activity,
     Custom,
@@ -16,9 +17,8 @@ from agent_events.events import (
     SubagentStart,
     ToolResult,
 )
+from agent_events.history.session_state import SessionState
 from agent_events.parts import Annotation, Citation, Signature, Text
-from agent_events.registry import TARGETS
-from agent_events.runs.session_state import SessionState
 from agent_events.storage import Cursor, Store
 from agent_events.storage.follow import pages
 from tests.storage.tools import collect, content, delta, eventually, final, say, statements, with_cursors

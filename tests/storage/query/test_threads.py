@@ -7,8 +7,8 @@ import pytest
 
 from agent_events import ConflictError, NotFoundError
 from agent_events.events import Answer, InputMessage, Interrupt, RunEnd, RunStart, StateSnapshot
+from agent_events.history.session_state import SessionState
 from agent_events.parts import Text
-from agent_events.runs.session_state import SessionState
 from agent_events.storage import Store
 from agent_events.storage.db.titles import title_of
 from tests.storage.tools import collect, final, say, sql

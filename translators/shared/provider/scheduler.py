@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from agent_events import telemetry
+from agent_events.core import telemetry
 from agent_events.core.logs import logger
 from agent_events.events import LlmResponse, RunEnd
 from agent_events.parts import Annotation, Part, Reasoning, Text, ToolCall, ToolCallDelta

@@ -1,1 +1,0 @@
-"""One decoder for each source. Each maps its format's fields onto the turn builder."""

@@ -1,1 +1,0 @@
-"""The streams of agent frameworks. No framework is imported here."""

@@ -1,5 +1,0 @@
-"""Gemini's `generateContent` and `streamGenerateContent`, on the Gemini API and Vertex AI."""
-
-from agent_events.decoders.gemini.decoder import GeminiDecoder
-
-__all__ = ["GeminiDecoder"]

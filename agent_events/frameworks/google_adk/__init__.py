@@ -1,0 +1,1 @@
+"""Google ADK: its decoder and its adapter."""

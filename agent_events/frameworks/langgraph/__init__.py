@@ -1,0 +1,1 @@
+"""LangGraph and LangChain: their decoder and their adapter."""

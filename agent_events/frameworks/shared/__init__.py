@@ -1,0 +1,1 @@
+"""What the adapters and decoders of all frameworks share."""

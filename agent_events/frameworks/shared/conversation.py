@@ -1,0 +1,265 @@
+"""One run as a framework's adapter sees it: the memory, what is new, and the ways to publish."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from copy import deepcopy
+from functools import reduce
+from typing import Any, TypeVar, Unpack
+
+from agent_events.core.logs import logger
+from agent_events.errors import AgentError
+from agent_events.events import (
+    Answer,
+    Checkpoint,
+    InputMessage,
+    Interrupt,
+    RunEnd,
+    StateSnapshot,
+    Step,
+    ToolResult,
+)
+from agent_events.frameworks.shared.approvals import Approval
+from agent_events.frameworks.shared.decoder import as_json
+from agent_events.frameworks.shared.differences import applied, difference
+from agent_events.frameworks.shared.history import History, result_for
+from agent_events.frameworks.shared.identifiers import Identifiers, put_back
+from agent_events.parts import ToolCall
+from agent_events.reading.options import Options
+from agent_events.reading.wrapping import running_loop
+from agent_events.runs.run import Run
+
+_SECONDS_FOR_A_CALL = 5
+
+T = TypeVar("T")
+Relay = Callable[[Any], AsyncIterator[Any]]
+"""Is given each item of a framework's stream, and yields what is to be decoded in its place."""
+
+
+class Conversation:
+    def __init__(
+        self, run: Run, source: str, content_keys: tuple[str, ...], state_keys: tuple[str, ...]
+    ) -> None:
+        self.run = run
+        self.state_keys = state_keys
+        request = run.request
+        self.tools = [tool for tool in request.tools if tool.tool_type == "function"]
+        """The client's tools."""
+        prompts = [each.text for each in request.messages if each.role in ("system", "developer")]
+        context = [f"{entry.description}:\n{entry.value}" for entry in request.context]
+        self.instructions = "\n\n".join(prompts + context)
+        """The client's system prompts and context. They hold for this run alone."""
+        self.ids: dict[str, Any] = {}
+        """What the adapter saved beside its memory, out of the filters' reach."""
+        self.answers: list[tuple[Interrupt, Answer]] = []
+        """The answers that the paused agent goes on with. There are none once the user has moved on."""
+        self._source = source
+        self._content_keys = (*content_keys, "payload")
+        self._saved: dict[str, Any] | None = None
+        self._history = History(run.history, 0)
+        self._steps: list[str] = []
+        self._progress = asyncio.Condition()
+        self._unless_damaged(self._load)
+
+    def _load(self) -> None:
+        chain = [each for each in self.run.checkpoints if (each.ids or {}).get("source") == self._source]
+        if not chain or chain[-1] is not self.run.checkpoint:
+            return
+        start = max(at for at, each in enumerate(chain) if "set" in each.value)
+        changes = (put_back(each.value, (each.ids or {})["taken"]) for each in chain[start:])
+        saved: dict[str, Any] = reduce(applied, changes, {})
+        self._saved = saved
+        self.ids = (chain[-1].ids or {})["own"]
+        self._history = History(self.run.history, chain[-1].messages)
+        if self.is_resuming and self._brings_replies:
+            held = [(Interrupt(**asked), Answer(**answer)) for asked, answer in saved["answers"]]
+            self.answers = held + self.run.answers
+
+    def recall(self, parse: Callable[[Any], T]) -> T | None:
+        """Returns the framework's memory as `parse` reads it from JSON, or None if there is none."""
+        saved = self._saved
+        return self._unless_damaged(lambda: parse(deepcopy(saved["memory"]))) if saved else None
+
+    def _unless_damaged(self, read: Callable[[], T]) -> T | None:
+        """Reads saved memory, which a filter or an upgrade of the framework may have made unreadable."""
+        try:
+            return read()
+        except Exception as error:
+            self.forget(f"it cannot be read ({type(error).__name__})")
+            return None
+
+    def forget(self, why: str) -> None:
+        """Gives up the framework's memory, so that the whole history counts as new."""
+        logger.warning("The agent's memory of %r is rebuilt from its history: %s.", self.run.session_id, why)
+        self._saved, self.ids, self.answers = None, {}, []
+        self._history = History(self.run.history, 0)
+
+    async def save(self, memory: Any, ids: dict[str, Any] | None = None) -> None:
+        await self._save({"memory": memory, "answers": []}, ids or {})
+
+    async def _save(self, saved: dict[str, Any], ids: dict[str, Any]) -> None:
+        if self.run.keeps_checkpoints:
+            identifiers = Identifiers(self._content_keys, self.call_ids)
+            value = identifiers.take_from(difference(self._saved, as_json(saved)))
+            ids = {"source": self._source, "own": ids, "taken": identifiers.table}
+            await self.run.publish(Checkpoint(value=value, ids=ids))
+
+    @property
+    def call_ids(self) -> set[str]:
+        """Our ids and the providers' of all the calls in the history."""
+        turns = (each for each in self.run.history if not isinstance(each, ToolResult))
+        return {call_id for turn in turns for call in turn.calls for call_id in _ids_of(call)}
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether the agent goes on where it stopped, with nothing new but results and answers."""
+        return self._saved is not None and not self._history.has_moved_on
+
+    @property
+    def _brings_replies(self) -> bool:
+        """Whether the client has just sent something. A mere retry must not run an approved tool again."""
+        return bool(self.run.input or self.run.answers)
+
+    @property
+    def approvals(self) -> dict[str, Approval]:
+        """The answers about calls, by each id that the framework may know the call by."""
+        by_call = {asked.call_id: Approval.of(answer) for asked, answer in self.answers}
+        approvals: dict[str, Approval] = {}
+        for call, result in self._history.known_calls():
+            if call.call_id in by_call and not result:
+                approvals |= dict.fromkeys(_ids_of(call), by_call[call.call_id])
+        return approvals
+
+    async def waits_for_more(self) -> bool:
+        """Ends the run if only some of what the agent waits for has come. The answers so far are kept."""
+        if not (self._saved and self.is_resuming):
+            return False
+        names, still_open = {tool.name for tool in self.tools}, self.run.open_interrupts
+        turn = next((each for each in reversed(self.run.history) if not isinstance(each, ToolResult)), None)
+        calls = [call for call in (turn.runnable_calls if turn else ()) if call.name in names]
+        pending = tuple(call.call_id for call in calls if not self._history.find_call(call.call_id)[1])
+        if not (still_open or pending):
+            return False
+        if self.run.answers:
+            await self._save(self._saved | {"answers": as_json(self.answers)}, self.ids)
+        await self.run.turn([*still_open, RunEnd(outcome="input_required", pending_call_ids=pending)])
+        return True
+
+    def client_results(self, framework_ids: Iterable[str]) -> list[ToolResult]:
+        """Lists the results that came for these calls after the agent paused, under the framework's ids."""
+        if not (self.is_resuming and self._brings_replies):
+            return []
+        found = ((framework_id, *self._history.find_call(framework_id)) for framework_id in framework_ids)
+        return [
+            result_for(call, result).model_copy(update={"call_id": framework_id})
+            for framework_id, call, result in found
+            if call and result and self._history.is_new(result)
+        ]
+
+    async def catch_up(self, open_calls: Mapping[str, str]) -> list[InputMessage | ToolResult]:
+        """Lists what the framework's memory lacks: results for its open calls, then the new messages.
+
+        `open_calls` has the tool's name for each id. A call that was never answered gets a result that says
+        so, since a model refuses a history without one.
+        """
+        results = []
+        for framework_id, name in open_calls.items():
+            call, found = self._history.find_call(framework_id)
+            result = result_for(call or ToolCall(call_id=framework_id, name=name, arguments="{}"), found)
+            if call and not found and self.is_resuming:
+                await self.run.publish(result)
+            results.append(result.model_copy(update={"call_id": framework_id}))
+        return [*results, *self._history.new_messages()]
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """A copy of the shared keys' values, as the client has them."""
+        state = self.run.state if isinstance(self.run.state, dict) else {}
+        return {key: deepcopy(state[key]) for key in self.state_keys if key in state}
+
+    async def share(self, values: Mapping[str, Any]) -> None:
+        """Publishes the shared keys among the values, if any has changed."""
+        state = self.run.state if isinstance(self.run.state, dict) else {}
+        changed = state | {key: as_json(values[key]) for key in self.state_keys if key in values}
+        if changed != state:
+            await self.run.publish(StateSnapshot(state=changed))
+
+    async def set_steps(self, names: Iterable[str]) -> None:
+        """Makes these the steps that are in progress, by finishing and starting others."""
+        before, self._steps = self._steps, list(dict.fromkeys(names))
+        for name in before:
+            if name not in self._steps:
+                await self.run.publish(Step(name=name, finished=True))
+        for name in self._steps:
+            if name not in before:
+                await self.run.publish(Step(name=name))
+
+    async def publish_stream(self, stream: Any, relay: Relay, **options: Unpack[Options]) -> bool:
+        """Publishes the agent's stream. Returns whether it finished or paused, and did not fail."""
+        relayed = _Relayed(stream, relay, self._progress, self._answered_before_pause())
+        final = await self.run.turn(relayed, **options | {"source": self._source})
+        await self.set_steps(())
+        return relayed.is_finished and not final.error
+
+    def _answered_before_pause(self) -> set[str]:
+        """Returns the ids of the calls that have a result. A resumed agent may run some of them again."""
+        calls = list(self._history.known_calls()) if self.answers else []
+        # A provider may use an id again, and then its latest call counts.
+        results = {call_id: result for call, result in reversed(calls) for call_id in _ids_of(call)}
+        return {call_id for call_id, result in results.items() if result}
+
+    @property
+    def takes_subagents(self) -> bool:
+        """Whether the current task can publish. One in a sync tool's own event loop cannot."""
+        return self.run.end is None and running_loop() is self.run.loop
+
+    @asynccontextmanager
+    async def subagent(self, name: str, call_id: str | None, *, is_nested: bool) -> AsyncIterator[None]:
+        """Attributes a block to a subagent. It waits for the call, whose turn may not be read yet."""
+        if call_id and not is_nested:
+            with suppress(TimeoutError):  # a framework may run a tool for which no turn has a call
+                async with asyncio.timeout(_SECONDS_FOR_A_CALL), self._progress:
+                    await self._progress.wait_for(lambda: self._has_published(call_id))
+        async with self.run.subagent(name, call_id=call_id):
+            yield
+
+    def _has_published(self, framework_id: str) -> bool:
+        call, result = History(self.run.history, len(self.run.history)).find_call(framework_id)
+        return call is not None and result is None
+
+    async def publish_item(self, item: Any, started_at: float | None = None) -> None:
+        """Publishes one whole response or event of a subagent's."""
+        await self.run.turn([item], source=self._source, started_at=started_at)
+
+
+class _Relayed:
+    """A framework's stream, passed through a relay. A decoder still reaches the stream's own members."""
+
+    def __init__(
+        self, stream: Any, relay: Relay, progress: asyncio.Condition, answered_calls: set[str]
+    ) -> None:
+        self.answered_calls = answered_calls
+        self._stream = stream
+        self._relay = relay
+        self._progress = progress
+        self.is_finished = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        try:
+            async for item in self._stream:
+                async for relayed in self._relay(item):
+                    yield relayed
+                async with self._progress:
+                    self._progress.notify_all()
+        except Exception as error:
+            if isinstance(error.__cause__, AgentError):  # a framework may wrap what a tool raised
+                raise error.__cause__ from None
+            raise
+        self.is_finished = True
+
+
+def _ids_of(call: ToolCall) -> list[str]:
+    return [call.call_id, *filter(None, [call.provider_call_id])]

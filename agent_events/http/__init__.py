@@ -1,0 +1,1 @@
+"""HTTP that no protocol owns: errors, event streams, and the client for upstreams."""

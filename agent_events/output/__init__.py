@@ -1,1 +1,0 @@
-"""Turns events into what one audience gets: `encode`, and views."""

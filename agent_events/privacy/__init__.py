@@ -1,0 +1,1 @@
+"""Filters, views and marks: what of a stream each audience gets."""

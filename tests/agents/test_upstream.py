@@ -1,0 +1,220 @@
+"""How `Upstream` reaches a model: URLs, keys, headers, proxies and an operator's changes to the body."""
+
+import asyncio
+import itertools
+
+import pytest
+from aiohttp import web
+
+from agent_events import EventBus, wrap
+from agent_events.http import client as http
+from agent_events.server import Upstream
+from agent_events.translators.history import read_request
+from tests.support.model import serving_model
+from tests.support.turns import chunk, sse
+
+HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+AZURE = "/openai/deployments/d?api-version=2024-10-21"
+VERTEX = "/v1/projects/p/locations/global/publishers"
+
+
+async def ask(upstream, times=1, **fields):
+    for _ in range(times):
+        *_, final = [
+            event async for event in wrap(upstream.open(read_request(HELLO | fields, "openai-chat")))
+        ]
+        assert final.error is None
+    await upstream.aclose()
+
+
+@pytest.mark.parametrize(
+    ("protocol", "path", "asked"),
+    [
+        ("openai-chat", "", "/v1/chat/completions"),
+        ("openai-chat", "/api/chat/completions/", "/api/chat/completions"),
+        ("openai-chat", AZURE, "/openai/deployments/d/chat/completions?api-version=2024-10-21"),
+        ("anthropic", "/anthropic", "/anthropic/v1/messages"),
+        ("anthropic", "/v1/messages", "/v1/messages"),
+        ("gemini", "", "/v1beta/models/m:streamGenerateContent?alt=sse"),
+        ("gemini", "/v1/models/g:generateContent", "/v1/models/m:streamGenerateContent?alt=sse"),
+    ],
+)
+async def test_the_url_may_be_a_root_a_base_or_a_route(model, protocol, path, asked):
+    await ask(Upstream(model.url + path, protocol=protocol))
+    assert model.requests[0].path == asked
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "sent"),
+    [
+        (AZURE, {"key": "made-up"}, {"api-key": "made-up"}),
+        (AZURE, {"key": "eyJ.made.up"}, {"authorization": "Bearer eyJ.made.up"}),
+        (AZURE, {"key": lambda: "made-up"}, {"authorization": "Bearer made-up"}),
+        (f"{VERTEX}/google", {"protocol": "gemini", "key": "made-up"}, {"authorization": "Bearer made-up"}),
+        (f"{VERTEX}/google", {"protocol": "gemini", "key": "AIza-up"}, {"x-goog-api-key": "AIza-up"}),
+        ("", {"key": "made-up", "key_header": "Api-Key"}, {"api-key": "made-up"}),
+        ("", {"key": "made-up", "headers": {"Authorization": "Basic YQ=="}}, {"authorization": "Basic YQ=="}),
+    ],
+)
+async def test_the_key_goes_in_the_one_header_that_the_host_reads(model, path, options, sent):
+    await ask(Upstream(model.url + path, **options))
+    headers = model.requests[0].headers
+    assert {n: headers[n] for n in ("authorization", "api-key", "x-goog-api-key") if n in headers} == sent
+
+
+async def test_claude_on_vertex_has_its_model_in_the_path(model):
+    model.script = [[sse(chunk("stop", content="Hi"))]]
+    await ask(Upstream(f"{model.url}{VERTEX}/anthropic", protocol="anthropic", model="claude@1"))
+    [request] = model.requests
+    assert request.path == f"{VERTEX}/anthropic/models/claude@1:streamRawPredict"
+    assert ("model" in request.body, request.body["anthropic_version"]) == (False, "vertex-2023-10-16")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_key_function_is_called_for_each_request(model, is_async):
+    tokens = (f"token-{number}" for number in itertools.count())
+
+    async def renew():
+        return next(tokens)
+
+    await ask(Upstream(model.url, key=renew if is_async else lambda: next(tokens)), times=2)
+    assert [sent.headers["authorization"] for sent in model.requests] == ["Bearer token-0", "Bearer token-1"]
+
+
+@pytest.mark.parametrize(("no_proxy", "counts"), [("", (1, 0)), ("127.0.0.1", (0, 1))])
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+async def test_the_proxy_variables_are_followed(model, monkeypatch, variable, no_proxy, counts):
+    async with serving_model() as proxy:
+        monkeypatch.setenv(variable, proxy.url)
+        monkeypatch.setenv("no_proxy", no_proxy)
+        await ask(Upstream(model.url))
+    assert (len(proxy.requests), len(model.requests)) == counts
+
+
+async def test_a_socks_proxy_is_passed_over_with_a_warning(model, monkeypatch, caplog):
+    monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:1")
+    await ask(Upstream(model.url))
+    assert "not an HTTP proxy" in caplog.text
+
+
+async def test_a_connection_is_used_again_though_its_body_ends_after_the_last_frame(monkeypatch):
+    monkeypatch.setattr(http, "_END_OF_BODY_SECONDS", 60)
+    ports, has_read = set(), asyncio.Event()
+
+    async def answer(request):
+        ports.add(request.transport.get_extra_info("peername"))
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(sse(chunk("stop", content="Hi")))
+        await has_read.wait()
+        return response
+
+    async with serving_model(answer) as model:
+        upstream = Upstream(model.url)
+        body = await upstream.open(read_request(HELLO, "openai-chat"))
+        await body.aclose()
+        has_read.set()
+        await body.text()  # only waits for the body's end
+        await ask(upstream)
+    assert len(ports) == 1
+
+
+@pytest.mark.parametrize(
+    ("protocol", "asked", "options", "path", "sent"),
+    [
+        (
+            "gemini",
+            {"reasoning_effort": "low"},
+            {
+                "drop_fields": ["generationConfig.thinkingConfig.thinkingLevel"],
+                "set_fields": {"generationConfig.thinkingConfig.thinkingBudget": 1024},
+            },
+            "generationConfig",
+            {"thinkingConfig": {"thinkingBudget": 1024, "includeThoughts": True}},
+        ),
+        (
+            "anthropic",
+            {"reasoning_effort": "high"},
+            {"drop_fields": ["output_config"]},
+            "output_config",
+            None,
+        ),
+        ("anthropic", {"temperature": 0.2}, {"drop_fields": ["temperature"]}, "temperature", None),
+    ],
+)
+async def test_a_setting_that_a_model_refuses_can_be_kept_from_it(
+    model, protocol, asked, options, path, sent
+):
+    await ask(Upstream(model.url, protocol=protocol, **options), **asked)
+    assert model.requests[0].body.get(path) == sent
+
+
+async def test_every_page_of_models_is_read(model):
+    upstream = Upstream(model.url, protocol="anthropic")
+    pages = (
+        {"data": [{"id": "a"}], "has_more": True, "last_id": "a"},
+        {"data": [{"id": "b"}], "has_more": False},
+    )
+    model.script = list(map(web.json_response, pages))
+    assert (await upstream.models(), model.requests[1].path) == (["a", "b"], "/v1/models?after_id=a")
+    await upstream.aclose()
+
+
+async def test_a_span_has_the_request_and_the_real_provider(model, otel, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
+    prompt, tool = {"role": "system", "content": "Be brief."}, {"type": "function", "function": {"name": "f"}}
+    settings = {"max_tokens": 9, "temperature": 0, "seed": 3, "top_k": 4}
+    body = HELLO | settings | {"messages": [prompt, *HELLO["messages"]], "tools": [tool]}
+    upstream = Upstream(model.url, dialect="deepseek")
+    async with EventBus().run(request=read_request(body, "openai-chat")) as run:
+        await upstream(run)
+    await upstream.aclose()
+    expected = {f"gen_ai.request.{name}": value for name, value in (settings | {"stream": True}).items()} | {
+        "gen_ai.provider.name": "deepseek",
+        "gen_ai.output.type": "text",
+        "server.address": "127.0.0.1",
+        "gen_ai.system_instructions": '[{"type":"text","content":"Be brief."}]',
+        "gen_ai.input.messages": '[{"role":"user","parts":[{"type":"text","content":"Hi"}]}]',
+        "gen_ai.tool.definitions": '[{"type":"function","name":"f"}]',
+    }
+    assert {name: otel.spans()[0].attributes.get(name) for name in expected} == expected
+
+
+async def test_mistral_gets_no_stream_options(model):
+    await ask(Upstream(model.url, dialect="mistral"), stream=True, stream_options={"include_usage": True})
+    assert "stream_options" not in model.requests[0].body
+
+
+async def test_fields_are_dropped_set_and_capped(model):
+    tool = {"type": "function", "function": {"name": "f", "strict": True}}
+    upstream = Upstream(
+        model.url,
+        dialect="engine",
+        drop_fields=["temperature", "tools.*.function.strict", "absent.field"],
+        set_fields={"chat_template_kwargs.enable_thinking": False, "absent.*.field": 1},
+        cap_fields={"max_tokens": 4096, "top_p": 0.9, "seed": 1},
+    )
+    await ask(upstream, temperature=0.2, top_p=0.5, max_tokens=128_000, tools=[tool])
+    assert model.requests[0].body == HELLO | {
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "tools": [{"type": "function", "function": {"name": "f"}}],
+        "chat_template_kwargs": {"enable_thinking": False},
+        "max_tokens": 4096,
+        "top_p": 0.5,
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"headers": {"a b": "c"}}, "header"),
+        ({"headers": {"a": "b\nc: d"}}, "header"),
+        ({"drop_fields": ["a..b"]}, "path"),
+        ({"cap_fields": {"a": "many"}}, "number"),
+        ({"dialect": "klingon"}, "dialect"),
+    ],
+)
+def test_a_bad_option_is_refused_at_once(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        Upstream("http://127.0.0.1:1", **options)

@@ -1,0 +1,1 @@
+"""What the decoders of several protocols share."""

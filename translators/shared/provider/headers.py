@@ -1,0 +1,48 @@
+"""The headers that pass through the provider routes, in each direction. None of them is a credential."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+
+from agent_events.events import Failure
+from agent_events.translators.shared.provider.protocols import ProviderProtocol
+
+_FOR_UPSTREAM = (
+    *("anthropic-beta", "openai-beta"),
+    *("x-codex-beta-features", "x-codex-turn-state", "x-openai-internal-codex-responses-lite"),
+)
+_FOR_CLIENT = ("retry-after", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-", "x-codex-turn-state")
+_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id")
+
+
+def for_upstream(headers: Headers) -> dict[str, str]:
+    """Picks those of a client's headers that switch on features of its body."""
+    return {name: ",".join(headers.getlist(name)) for name in headers if name in _FOR_UPSTREAM}
+
+
+def for_client(protocol: ProviderProtocol, headers: Mapping[str, str]) -> dict[str, str]:
+    """Picks an upstream's rate limits, and puts its request id where the client's SDK looks for one."""
+    given = {
+        name.lower(): value for name, value in headers.items() if value.isascii() and value.isprintable()
+    }
+    passed = {name: value for name, value in given.items() if name.startswith(_FOR_CLIENT)}
+    request_id = next(filter(None, map(given.get, _REQUEST_IDS)), None)
+    return passed | ({protocol.request_id_header: request_id} if request_id else {})
+
+
+def of_refusal(failure: Failure) -> Mapping[str, str]:
+    """Returns the headers of the HTTP error behind a failure, from our own client or from an official SDK."""
+    headers = getattr(getattr(failure.exception, "response", failure.exception), "headers", None)
+    return _retry_delay(failure) | dict(headers.items() if isinstance(headers, Mapping) else ())
+
+
+def _retry_delay(failure: Failure) -> dict[str, str]:
+    """Makes a header of the time to wait that Gemini states in its error's body."""
+    match getattr(failure.exception, "body", None):
+        case {"error": {"details": list(details)}}:
+            for detail in details:
+                with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
+                    return {"retry-after": str(math.ceil(float(detail["retryDelay"].removesuffix("s"))))}
+    return {}
