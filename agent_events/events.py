@@ -1,7 +1,7 @@
 """The canonical events: `LlmResponse` for the model's turns, and the few that a run adds."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self, cast, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast, get_args
 
 from pydantic import AfterValidator, ConfigDict, Field, FiniteFloat, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -14,6 +14,7 @@ __all__ = [
     "Activity",
     "ActivityPatch",
     "Answer",
+    "Approval",
     "Checkpoint",
     "Custom",
     "Data",
@@ -247,11 +248,36 @@ class Interrupt(Model):
     subagent_id: str | None = sparse(None)
 
 
+class Approval(NamedTuple):
+    """What an answer says about running a call."""
+
+    is_given: bool
+    reason: str | None = None
+    edited_arguments: dict[str, Any] | None = None
+
+    @property
+    def denial(self) -> str:
+        """What the model is told in place of the result."""
+        return f"The user denied this call: {self.reason}" if self.reason else "The user denied this call."
+
+
 class Answer(Model):
     type: Literal["answer"] = "answer"
     interrupt_id: str
     payload: Json = None
     cancelled: bool = False
+
+    @property
+    def approval(self) -> Approval:
+        """Reads `{"approved": true}`, `true` or a plain yes. Whatever is unclear must not run the tool."""
+        fields = self.payload if isinstance(self.payload, dict) else {"approved": self.payload}
+        said, reason, edited = fields.get("approved"), fields.get("reason"), fields.get("editedArgs")
+        is_yes = said is True or (isinstance(said, str) and said.lower() in ("yes", "approve", "approved"))
+        return Approval(
+            is_yes and not self.cancelled,
+            reason if isinstance(reason, str) else None,
+            edited if isinstance(edited, dict) else None,
+        )
 
 
 class Custom(Model):

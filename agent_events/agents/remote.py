@@ -7,6 +7,7 @@ from agent_events.events import InputMessage
 from agent_events.http.client import Headers, HttpClient, Key
 from agent_events.parts import Text
 from agent_events.request import Request
+from agent_events.runs.agent import Agent
 from agent_events.runs.run import Run
 from agent_events.translators.a2a.remote import A2aRemote
 from agent_events.translators.ag_ui.remote import AgUiRemote
@@ -15,14 +16,12 @@ from agent_events.translators.shared.exchange import Exchange, Remote
 PROTOCOLS: dict[str, type[Remote]] = {"ag-ui": AgUiRemote, "a2a": A2aRemote}
 
 
-class RemoteAgent:
+class RemoteAgent(Agent):
     """An agent at `url`: the endpoint of an AG-UI server, or where an A2A agent has its card.
 
     A run fails after `timeout` seconds of silence. No request is sent twice, since the agent may have acted
     on the first. `docs/remote-agents.md` tells how threads, tools and answers are passed on.
     """
-
-    default_history = "server"
 
     def __init__(
         self,

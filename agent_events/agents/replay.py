@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Unpack
 
 from agent_events.reading.options import Options, check_options
+from agent_events.runs.agent import Agent
 from agent_events.runs.run import Run
 
 _AFTER_BLANK_LINE = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 
 
-class Replay:
+class Replay(Agent):
     """Answers each turn of a conversation with the next captured stream, starting over after the last."""
 
     is_model = True

@@ -16,6 +16,7 @@ from agent_events.errors import RequestError
 from agent_events.http.client import Headers, HttpClient, Key, UpstreamRefusal, http_url
 from agent_events.reading.options import Options, check_options
 from agent_events.request import Request
+from agent_events.runs.agent import Agent
 from agent_events.runs.run import Run
 from agent_events.translators.history import log_loss, write_body
 from agent_events.translators.shared.write.dialects import dialect_named
@@ -24,7 +25,7 @@ _KINDS_OF_LOSS = 1024
 _MODEL_PAGES = 20
 
 
-class Upstream:
+class Upstream(Agent):
     """Answers each run with one turn of a model. `url` is the API's base, such as `http://127.0.0.1:8080/v1`.
 
     `model` overrides the client's choice. `key` may be a function, for tokens that expire. `headers` go

@@ -43,7 +43,6 @@ from agent_events.runs.run_state import Phase
 from agent_events.runs.store_protocol import SessionStore
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES, Subscription
 
-Agent = Callable[["Run"], Awaitable[object]]
 M = TypeVar("M", LlmResponse, ToolResult)
 
 # A framework's stream that only pauses again has no turn, and nothing went wrong.
@@ -292,7 +291,7 @@ class Run:
         """Stops the run's work. The run ends as cancelled, and its block is left with no exception."""
         self._life.cancel()
 
-    async def start(self, agent: Agent) -> Self:
+    async def start(self, agent: Callable[["Run"], Awaitable[object]]) -> Self:
         """Starts `agent(run)` in a task of its own. A conflict or a storage error is raised here."""
         await self._life.open(self._opened)
         self._life.spawn(lambda: agent(self))

@@ -142,8 +142,7 @@ class Service:
 
     def history_on(self, route: str) -> History:
         """Tells who owns the history of a route's threads."""
-        released = cast(History, getattr(self.agent, "default_history", "client"))
-        return self.policy.history or (released if route == "ag-ui" else "server")
+        return self.policy.history or "server"
 
     async def start_on_thread(
         self,

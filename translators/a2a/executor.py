@@ -1,7 +1,7 @@
 """Serves runs through the A2A SDK's request handler."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from agent_events.core.failures import from_agent_exception
 from agent_events.errors import ConflictError, NotFoundError, StorageError
 from agent_events.events import Message
 from agent_events.runs.bus import EventBus
-from agent_events.runs.run import Agent, Run
+from agent_events.runs.run import Run
 from agent_events.runs.subscription import Subscription
 from agent_events.translators.a2a.translator import BATCH_SECONDS, A2aTranslator
 from agent_events.translators.history import read_request
@@ -34,7 +34,7 @@ class RunExecutor(AgentExecutor):
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Callable[[Run], Awaitable[object]],
         bus: EventBus | None = None,
         *,
         owner: Callable[[ServerCallContext], str | None] = _user_name,

@@ -1,15 +1,16 @@
 """The options and the course of a run that all framework adapters share."""
 
 import inspect
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection
 from typing import Any, ClassVar
 
 from agent_events.frameworks.shared.conversation import Conversation
+from agent_events.runs.agent import Agent
 from agent_events.runs.run import Run
 
 
-class FrameworkAgent(ABC):
+class FrameworkAgent(Agent):
     """Answers runs with a framework's agent.
 
     `context` is what the agent's tools get as their dependencies, and `config` is the framework's settings
@@ -17,7 +18,6 @@ class FrameworkAgent(ABC):
     agent shares with the client, in both directions.
     """
 
-    default_history = "server"
     _source: ClassVar[str]
     _content_keys: ClassVar[tuple[str, ...]]
     """The keys under which the framework's memory holds what a user, a model or a tool made."""
