@@ -154,7 +154,6 @@ def console(
     token: Token = None,
     auth: Auth = None,
     allow_host: AllowHost = None,
-    hide: Hidden = None,
 ) -> None:
     """Serve the console alone, read-only."""
     _run(context.params)

@@ -95,7 +95,7 @@ class App:
             "vercel-ai": lambda: VercelAi(service).routes(),
             "providers": lambda: Gateway(service, name).routes(),
             "a2a": lambda: a2a_routes(service, name, description, card, needs_token=bool(token)),
-            "console": lambda: console_routes(service),
+            "console": lambda: console_routes(store),
         }
         chosen = _chosen(routes, offered) if agent is not None else ["console"]
         middleware = [Middleware(Guard, access, max_body, service.open)]

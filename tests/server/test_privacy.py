@@ -215,8 +215,6 @@ async def check_route(http, agent, route):
     for path in RELOADS:
         response = await http.get(path.format(id=session.id), headers={"a2a-version": "1.0"})
         bodies.append(response.raise_for_status().content)
-    if route == "ag-ui":  # the console shows a session alike, whichever route it came by
-        bodies += await console_pages(http, session.id)
     assert_no_secret(b"".join(bodies))
 
 
@@ -248,27 +246,6 @@ async def test_the_search_finds_a_secret_that_nothing_keeps_back(serve, route):
     bodies, _ = await ROUTES[route](await serve(Planter("it")), "Hi")
     with pytest.raises(AssertionError):
         assert_no_secret(b"".join(bodies))
-
-
-@pytest.mark.parametrize("setup", ["hiding view", "marks", "redacting view"])
-async def test_the_console_follows_an_open_turn_without_the_secret(serve, setup):
-    async def follow(run):
-        query = {"session": run.session_id, "run": run.run_id, "first": 0}
-        while not (await http.store.runs(session_id=run.session_id)):
-            await asyncio.sleep(0.01)
-        async with http.stream("GET", "/console/live", params=query) as live:
-            async for line in live.aiter_lines():
-                lines.append(line)
-                if "Checking" in line:
-                    break
-
-    (word, marks, options), lines = SETUPS[setup], []
-    agent = Planter(word, marks=marks)
-    agent.cuts, agent.before_final = [8, 11, 14], follow
-    http = await serve(agent, authenticate=as_customer, **options)
-    await http.post("/ag-ui", json=run_input(user(agent.question)))
-    assert "streaming" in lines[-1]
-    assert_no_secret("".join(lines).encode())
 
 
 async def test_an_operator_finds_the_secret_in_the_console_whatever_the_view(serve):

@@ -3,10 +3,11 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 
-from agent_events.errors import NotFoundError, StorageError, TransformError
-from agent_events.server.console.audience import Audience
+from agent_events.errors import NotFoundError, StorageError
 from agent_events.server.console.transcript import Transcript
+from agent_events.storage import Store
 
 # An idle page asks again after this many milliseconds, so it holds no connection that a shutdown waits for.
 ASK_AGAIN = b"retry: 2000\n\n"
@@ -15,15 +16,16 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 
 
 async def follow_run(
-    audience: Audience, transcript: Transcript, first: int, render: Callable[[int], str]
+    store: Store, transcript: Transcript, first: int, render: Callable[[int], str]
 ) -> AsyncGenerator[bytes, None]:
     """Yields the HTML of each changed entry from `first` on, and `REFRESH` at the run's end."""
     changed: set[int] = set()
 
     async def read() -> None:
-        async for event in audience.follow(transcript.run.session_id, transcript.run.id):
-            if (position := transcript.add(event)) is not None and position >= first:
-                changed.add(position)
+        async with aclosing(store.follow(transcript.run.session_id, run_id=transcript.run.id)) as events:
+            async for _, event in events:
+                if (position := transcript.add(event)) is not None and position >= first:
+                    changed.add(position)
 
     reading = asyncio.create_task(read())
     try:
@@ -35,7 +37,7 @@ async def follow_run(
                 yield f"event: entries\ndata: {json.dumps(entries)}\n\n".encode()
             await asyncio.wait([reading], timeout=_SECONDS_BETWEEN_FRAMES)
         reading.result()
-    except (NotFoundError, StorageError, TransformError):
+    except (NotFoundError, StorageError):
         return  # the page asks again, and is then told what is wrong
     finally:
         reading.cancel()

@@ -1,9 +1,9 @@
-"""The console's routes."""
+"""The console's routes. They show all that is stored, so only an operator may use them."""
 
 import base64
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import cast, get_args
+from typing import get_args
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -12,42 +12,35 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from agent_events.core.logs import logger
-from agent_events.errors import NotFoundError, StorageError, TransformError
+from agent_events.errors import NotFoundError, StorageError
 from agent_events.events import is_delta
 from agent_events.http.streaming import EventStream
 from agent_events.parts import File
 from agent_events.server.access import caller_of
-from agent_events.server.console import charts, content, lists, live
-from agent_events.server.console.audience import Audience
+from agent_events.server.console import charts, content, live
 from agent_events.server.console.paging import Pager, Place
-from agent_events.server.console.query_string import (
-    OF_SESSIONS,
-    OF_TURNS,
-    choice,
-    position,
-    read_filters,
-    required,
-)
+from agent_events.server.console.query_string import Grouping, InRun, InSession, SessionForm, TurnForm, Wanted
 from agent_events.server.console.rendering import HEADERS, Visit
 from agent_events.server.console.transcript import ENTRIES_A_PAGE, Transcript, annotate, find_run
-from agent_events.service.service import Service
-from agent_events.storage import Page
+from agent_events.storage import Page, Store
+from agent_events.storage.query.filters import Filters
+
+_ROWS_A_PAGE = 50
 
 
-def console_routes(service: Service) -> list[BaseRoute]:
+def console_routes(store: Store) -> list[BaseRoute]:
     """Returns the routes: the list of sessions at `/` and `/console`, and all else under `/console/`."""
 
     def route(path: str, answer: Callable[[Visit], Awaitable[Response]]) -> Route:
         async def console_page(request: Request) -> Response:
-            visit = Visit(request, Audience(service, caller_of(request)))
+            visit = Visit(request, store)
+            page = answer if caller_of(request).is_operator else _forbidden
             try:
-                response = await answer(visit)
+                response = await page(visit)
             except ValueError as error:
                 response = _problem(visit, 400, "That address cannot be read", str(error))
             except NotFoundError as error:
                 response = _problem(visit, 404, "Not found", str(error))
-            except TransformError as error:
-                response = _problem(visit, 500, "This cannot be shown", str(error))
             except StorageError as error:
                 logger.error("The console could not read the database: %s", error)
                 response = _problem(visit, 503, "The database does not answer", "The server's log says why.")
@@ -74,71 +67,72 @@ def _problem(visit: Visit, status: int, title: str, cause: str) -> Response:
     return visit.page("problem.html", status=status, title=title, cause=cause)
 
 
+async def _forbidden(visit: Visit) -> Response:
+    return _problem(
+        visit, 403, "Operators only", "The console shows every owner's sessions, so it is for operators."
+    )
+
+
 async def _unknown(visit: Visit) -> Response:
     raise NotFoundError("The console has no such page.")
 
 
 async def _sessions(visit: Visit) -> Response:
-    filters = read_filters(visit.query, visit.audience.owner, OF_SESSIONS)
-    page = await lists.sessions(visit.audience, filters, visit.query.get("after"))
-    return visit.page("sessions.html", page=page)
+    form = visit.read(SessionForm)
+    filters: Filters = form.for_store()
+    page = await visit.store.sessions(limit=_ROWS_A_PAGE, after=visit.query.get("after"), **filters)
+    return visit.page("sessions.html", form=form, page=page)
 
 
 async def _turns(visit: Visit) -> Response:
-    audience, after = visit.audience, visit.query.get("after")
-    filters = read_filters(visit.query, audience.owner, OF_TURNS)
+    store, form, after = visit.store, visit.read(TurnForm), visit.query.get("after")
+    filters = form.for_store()
     response_id = filters["response_id"] = visit.query.get("response_id")
-    page = await lists.turns(audience, filters, after)
+    page = await store.turns(limit=_ROWS_A_PAGE, after=after, **filters)
     if response_id and after is None:
-        streaming = [turn for turn in await lists.find(audience, response_id) if is_delta(turn.message)]
-        page = Page([*streaming, *page], page.next)
-    return visit.page("turns.html", page=page, response_id=response_id)
+        found = await store.find(response_id, limit=_ROWS_A_PAGE)
+        page = Page([*(turn for turn in found if is_delta(turn.message)), *page], page.next)
+    return visit.page("turns.html", form=form, page=page, response_id=response_id)
 
 
 async def _find(visit: Visit) -> Response:
     """Goes to the turn, session or trace with an id, or to a list if a provider has reused the id."""
-    audience, wanted = visit.audience, required(visit.query, "id").strip()
-    turns = await lists.find(audience, wanted)
+    store, wanted = visit.store, visit.read(Wanted).id.strip()
+    turns = await store.find(wanted, limit=2)
     if len(turns) > 1 and getattr(turns[0].message, "response_id", None) == wanted:
         return RedirectResponse(visit.url("turns", response_id=wanted))
     for turn in turns:
         url = visit.url("run", session=turn.session_id, run=turn.run_id, turn=turn.message.message_id)
         return RedirectResponse(url + "#found")
-    if await audience.store.runs(session_id=wanted, owner=audience.owner, limit=1):
+    if await store.runs(session_id=wanted, limit=1):
         return RedirectResponse(visit.url("session", id=wanted))
-    for run in await audience.store.runs(trace_id=wanted, limit=1) if audience.is_operator else ():
+    for run in await store.runs(trace_id=wanted, limit=1):
         return RedirectResponse(visit.url("run", session=run.session_id, run=run.id))
     raise NotFoundError(f"No turn has the response id or message id {wanted!r}, and no session has that id.")
 
 
 async def _charts(visit: Visit) -> Response:
-    """Shows the statistics. They cannot pass through a view, so only operators get those about content."""
-    audience = visit.audience
-    filters, groups = read_filters(visit.query, audience.owner, OF_TURNS), get_args(charts.Group)
-    if not audience.is_operator:
-        filters, groups = lists.without_content(filters), ("model",)
-    by = cast(charts.Group, choice(visit.query, "by", groups))
-    trend = await charts.read_trend(audience.store, filters)
-    rows = await charts.read_groups(audience.store, by, filters)
-    is_ignoring = not audience.is_operator and any(map(visit.query.get, lists.ON_CONTENT))
-    return visit.page("charts.html", trend=trend, groups=groups, by=by, rows=rows, is_ignoring=is_ignoring)
+    form, by = visit.read(TurnForm), visit.read(Grouping).by
+    trend = await charts.read_trend(visit.store, form.for_store())
+    rows = await charts.read_groups(visit.store, by, form.for_store())
+    return visit.page("charts.html", form=form, trend=trend, groups=get_args(charts.Group), by=by, rows=rows)
 
 
 async def _session(visit: Visit) -> Response:
-    """Shows a session's last page, or the one `from`, `before` or `at` an `entry` of a run."""
-    audience, query = visit.audience, visit.query
-    session, entry = await audience.session(required(query, "id")), position(query, "entry")
-    pager, found = Pager(audience, session.id), None
-    if "from" in query:
-        sections = await pager.starting_at(Place(query["from"], entry))
-    elif "at" in query:
-        sections = await pager.around(found := Place(query["at"], entry))
+    """Shows the page of a session that the address names, and by default the last."""
+    store, asked = visit.store, visit.read(InSession)
+    session = await store.session(asked.id)
+    pager, found = Pager(store, session.id), None
+    if asked.start:
+        sections = await pager.starting_at(Place(asked.start, asked.entry))
+    elif asked.at:
+        sections = await pager.around(found := Place(asked.at, asked.entry))
     else:
-        sections = await pager.ending_at(Place(query["before"], entry) if "before" in query else None)
-    branches = await audience.branches(session)
+        sections = await pager.ending_at(Place(asked.before, asked.entry) if asked.before else None)
+    branches = await store.branches(session.id)
     for section in sections:
-        await annotate(audience, section.transcript, has_branches=len(branches) > 1)
-    is_last_page = {"from", "at", "before"}.isdisjoint(query)
+        await annotate(store, section.transcript, has_branches=len(branches) > 1)
+    is_last_page = not (asked.start or asked.at or asked.before)
     return visit.page(
         "session.html",
         session=session,
@@ -150,20 +144,16 @@ async def _session(visit: Visit) -> Response:
     )
 
 
-async def _asked_run(visit: Visit) -> Transcript:
-    return await find_run(visit.audience, required(visit.query, "session"), required(visit.query, "run"))
-
-
 async def _run(visit: Visit) -> Response:
-    audience, transcript = visit.audience, await _asked_run(visit)
-    session = await audience.session(transcript.run.session_id)
-    branches = await audience.branches(session)
-    await annotate(audience, transcript, has_branches=len(branches) > 1)
-    found = transcript.message_positions().get(visit.query.get("turn", ""))
-    first = position(visit.query, "first") if found is None else found - found % ENTRIES_A_PAGE
+    store, asked = visit.store, visit.read(InRun)
+    transcript = await find_run(store, asked.session, asked.run)
+    branches = await store.branches(asked.session)
+    await annotate(store, transcript, has_branches=len(branches) > 1)
+    found = transcript.message_positions().get(asked.turn)
+    first = (asked.first or 0) if found is None else found - found % ENTRIES_A_PAGE
     return visit.page(
         "run.html",
-        session=session,
+        session=await store.session(asked.session),
         branches=branches,
         transcript=transcript,
         window=transcript.window(first),
@@ -173,31 +163,32 @@ async def _run(visit: Visit) -> Response:
 
 async def _live(visit: Visit) -> Response:
     """Updates a page whose last run is `run`. A page that shows it as live also gives its `first` entry."""
-    audience = visit.audience
-    session = await audience.session(required(visit.query, "session"))
-    latest = await audience.store.runs(session_id=session.id, owner=audience.owner, limit=1)
-    if [run.id for run in latest] != [required(visit.query, "run")]:
+    store, asked = visit.store, visit.read(InRun)
+    session = await store.session(asked.session)
+    latest = await store.runs(session_id=session.id, limit=1)
+    if [run.id for run in latest] != [asked.run]:
         return Response(live.REFRESH, media_type="text/event-stream")
-    if "first" not in visit.query:
+    if asked.first is None:
         return Response(live.ASK_AGAIN, media_type="text/event-stream")
     transcript = Transcript(latest.items[0])
-    await annotate(audience, transcript, has_branches=False)
+    await annotate(store, transcript, has_branches=False)
 
     def render(position: int) -> str:
         return visit.render("entry.html", transcript=transcript, position=position, found=None)
 
-    return EventStream(live.follow_run(audience, transcript, position(visit.query, "first"), render))
+    return EventStream(live.follow_run(store, transcript, asked.first, render))
 
 
 async def _raw(visit: Visit) -> Response:
     """Gives an entry as JSON, or one piece of it whole."""
-    entry = (await _asked_run(visit)).entry(position(visit.query, "entry"))
-    if "piece" not in visit.query:
+    asked = visit.read(InRun)
+    entry = (await find_run(visit.store, asked.session, asked.run)).entry(asked.entry)
+    if asked.piece is None:
         return Response(entry.model_dump_json(indent=2), media_type="application/json")
-    pieces, index = content.pieces_of(entry), position(visit.query, "piece")
-    if index >= len(pieces):
-        raise NotFoundError(f"The entry has no piece {index}.")
-    piece = pieces[index]
+    pieces = content.pieces_of(entry)
+    if asked.piece >= len(pieces):
+        raise NotFoundError(f"The entry has no piece {asked.piece}.")
+    piece = pieces[asked.piece]
     return _file(piece) if isinstance(piece, File) else PlainTextResponse(content.text_of(piece))
 
 

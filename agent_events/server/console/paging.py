@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from agent_events.server.console.audience import Audience
 from agent_events.server.console.transcript import ENTRIES_A_PAGE, Transcript, no_run, read_run
-from agent_events.storage import StoredRun
+from agent_events.storage import Store, StoredRun
 
 RUNS_A_PAGE = 20
 
@@ -28,15 +27,15 @@ class Section(NamedTuple):
 
 
 class Pager:
-    def __init__(self, audience: Audience, session_id: str) -> None:
-        self._audience = audience
+    def __init__(self, store: Store, session_id: str) -> None:
+        self._store = store
         self._session_id = session_id
 
     async def starting_at(self, start: Place) -> list[Section]:
         sections: list[Section] = []
         room = ENTRIES_A_PAGE
         for run in await self._runs(start.run_id, RUNS_A_PAGE, forward=True):
-            transcript = await read_run(self._audience, run)
+            transcript = await read_run(self._store, run)
             window = range(transcript.size)[0 if sections else start.position :][:room]
             sections.append(Section(transcript, window))
             if not (room := room - len(window)):
@@ -52,7 +51,7 @@ class Pager:
             stop = end.position if end and run.id == end.run_id else None
             if stop == 0:
                 continue
-            transcript = await read_run(self._audience, run)
+            transcript = await read_run(self._store, run)
             window = range(transcript.size)[:stop][-room:]
             sections.insert(0, Section(transcript, window))
             if not (room := room - len(window)) or len(sections) == runs:
@@ -82,8 +81,7 @@ class Pager:
         return others[0] if others else None
 
     async def _runs(self, run_id: str | None, limit: int, *, forward: bool) -> list[StoredRun]:
-        store, owner = self._audience.store, self._audience.owner
-        runs = await store.runs_from(self._session_id, run_id, forward=forward, limit=limit, owner=owner)
+        runs = await self._store.runs_from(self._session_id, run_id, forward=forward, limit=limit)
         if run_id is not None and not runs:
             raise no_run(self._session_id, run_id)
         return runs

@@ -1,15 +1,19 @@
 """Renders the templates for one request."""
 
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from agent_events.core.validation import explain
 from agent_events.server.console import content, figures, query_string
-from agent_events.server.console.audience import Audience
 from agent_events.server.console.transcript import ENTRIES_A_PAGE
+from agent_events.storage import Store
+
+M = TypeVar("M", bound=BaseModel)
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -42,16 +46,23 @@ _templates.filters.update(
     seconds=figures.seconds,
     share=figures.share,
 )
-_templates.globals.update(content=content, query_string=query_string, ENTRIES_A_PAGE=ENTRIES_A_PAGE)
+_templates.globals.update(content=content, ENTRIES_A_PAGE=ENTRIES_A_PAGE)
 
 
 class Visit:
-    """One request for a page: who asks, and with what parameters. Templates get it as `visit`."""
+    """One request for a page: its parameters, and the store that it reads. Templates get it as `visit`."""
 
-    def __init__(self, request: Request, audience: Audience) -> None:
+    def __init__(self, request: Request, store: Store) -> None:
         self.query = request.query_params
-        self.audience = audience
+        self.store = store
         self._root = quote(request.scope.get("root_path", "").rstrip("/"))
+
+    def read(self, parameters: type[M]) -> M:
+        """Reads the parameters that are filled in. A bad one raises ValueError with the cause."""
+        try:
+            return parameters.model_validate({name: value for name, value in self.query.items() if value})
+        except ValidationError as error:
+            raise ValueError(explain(error, "parameter {}".format)) from None
 
     @property
     def filters(self) -> dict[str, str]:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 from agent_events.core.deltas import DeltaMerger, fold
 from agent_events.errors import NotFoundError
 from agent_events.events import Event, LlmResponse, Message, RunEnd, RunStart, SubagentStart
-from agent_events.server.console.audience import Audience
-from agent_events.storage import Feedback, StoredRun
+from agent_events.storage import Feedback, Store, StoredRun
 
 ENTRIES_A_PAGE = 100
 
@@ -80,9 +79,6 @@ class Transcript:
         merged = self._deltas[position].merged()
         return merged.model_copy(update={"parts": fold([merged])})
 
-    def messages(self) -> list[Message]:
-        return [entry for entry in map(self.entry, range(self.size)) if isinstance(entry, Message)]
-
     def message_positions(self) -> dict[str, int]:
         entries = enumerate(self._entries)
         return {entry.message_id: position for position, entry in entries if isinstance(entry, Message)}
@@ -97,28 +93,27 @@ def no_run(session_id: str, run_id: str) -> NotFoundError:
     return NotFoundError(f"The session {session_id!r} has no run {run_id!r}.")
 
 
-async def find_run(audience: Audience, session_id: str, run_id: str) -> Transcript:
-    for run in await audience.store.runs(session_id=session_id, run_id=run_id, owner=audience.owner, limit=1):
-        return await read_run(audience, run)
+async def find_run(store: Store, session_id: str, run_id: str) -> Transcript:
+    for run in await store.runs(session_id=session_id, run_id=run_id, limit=1):
+        return await read_run(store, run)
     raise no_run(session_id, run_id)
 
 
-async def read_run(audience: Audience, run: StoredRun) -> Transcript:
+async def read_run(store: Store, run: StoredRun) -> Transcript:
     transcript = Transcript(run)
-    async for event in audience.replay(run.session_id, run.id):
+    async for event in store.replay(run.session_id, run_id=run.id):
         transcript.add(event)
     return transcript
 
 
-async def annotate(audience: Audience, transcript: Transcript, *, has_branches: bool) -> None:
+async def annotate(store: Store, transcript: Transcript, *, has_branches: bool) -> None:
     """Adds what events do not tell: costs, feedback, and which messages are off the current branch."""
-    store, owner, run = audience.store, audience.owner, transcript.run
-    # Hidden messages have no entry, so the size of the transcript is no bound on their number.
-    turns = await store.turns(session_id=run.session_id, run_id=run.id, owner=owner, limit=2**30)
-    rated = await store.feedback(session_id=run.session_id, run_id=run.id, owner=owner, limit=2**30)
+    run = transcript.run
+    turns = await store.turns(session_id=run.session_id, run_id=run.id, limit=2**30)
+    rated = await store.feedback(session_id=run.session_id, run_id=run.id, limit=2**30)
     transcript.costs = {each.message.message_id: each.cost for each in turns}
     transcript.feedback = {each.message.message_id: each.feedback for each in rated}
     if has_branches:
-        branch = store.replay(run.session_id, run_id=run.id, owner=owner, branch=True)
+        branch = store.replay(run.session_id, run_id=run.id, branch=True)
         kept = {event.message_id async for event in branch if isinstance(event, Message)}
         transcript.superseded = transcript.message_positions().keys() - kept

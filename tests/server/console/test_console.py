@@ -76,18 +76,18 @@ async def test_an_empty_database_says_how_to_fill_it(client, path):
     [
         ("/?status=fine", 400, "Choose from: running, completed"),
         ("/?period=ever", 400, "Choose from: hour"),
-        ("/?since=soon", 400, "since takes a time"),
-        ("/?until=0001-01-01T00:00%2B09:00", 400, "until takes a time"),
-        ("/?text=" + "x" * 1001, 400, "at most 1,000"),
+        ("/?since=soon", 400, "Bad parameter since: Input should be a valid datetime"),
+        ("/?until=0001-01-01T00:00%2B09:00", 400, "is out of range"),
+        ("/?text=" + "x" * 1001, 400, "at most 1000 characters"),
         ("/?after=x", 400, "not the key of a page"),
         ("/?owner=%00", 400, "no NUL"),
-        ("/console/session", 400, "lacks the parameter id"),
+        ("/console/session", 400, "Missing parameter id"),
         ("/console/session?id=s&before=x", 404, "no run 'x'"),
         ("/console/charts?by=colour", 400, "Choose from: model, owner"),
         ("/?feedback=5", 400, "Choose from: up, down"),
         ("/console/session?id=gone", 404, "'gone'"),
         ("/console/run?session=s&run=gone", 404, "no run 'gone'"),
-        ("/console/run?session=s&run=r&first=-1", 400, "a position from 0"),
+        ("/console/run?session=s&run=r&first=-1", 400, "Bad parameter first"),
         ("/console/raw?session=s&run=r&entry=9", 404, "no entry 9"),
         ("/console/raw?session=s&run=r&entry=0&piece=9", 404, "no piece 9"),
         ("/console/find?id=gone", 404, "No turn has"),
@@ -254,26 +254,23 @@ async def test_a_time_in_the_address_fills_its_field(client, given, shown):
     assert f'name="since" value="{shown}"' in (await client.get(f"/?since={given}")).text
 
 
-@pytest.mark.parametrize("caller", [None, "one"])
 @pytest.mark.parametrize("text", ["elodie", "ПРИВЕТ ", "sunny", "thread-1"])
-async def test_sessions_and_turns_are_found_by_what_was_said(store, caller, text):
+async def test_sessions_and_turns_are_found_by_what_was_said(store, text):
     asking = turn(ToolCall(call_id="c", name="weather", arguments="{}"), response_id="wanted")
     result = ToolResult(call_id="c", output="Sunny")
     await record(store, "thread-1", "Привет, Élodie", asking, result, owner="one")
     await record(store, "thread-2", "Other", turn("Other"), owner="one")
-    async with visiting(store, caller) as client:
+    async with visiting(store) as client:
         assert listed(await client.get("/", params={"text": text})) == ["thread-1"]
         turns = await client.get("/console/turns", params={"text": text})
         assert re.findall("<code>(.*?)</code>", turns.text) == ["wanted"]
-        if caller is None:
-            assert "Turns 1 Failed 0" in words(await client.get("/console/charts", params={"text": text}))
+        assert "Turns 1 Failed 0" in words(await client.get("/console/charts", params={"text": text}))
 
 
-@pytest.mark.parametrize("caller", [None, "one"])
-async def test_find_locates_a_streaming_turn_and_a_session(store, caller):
+async def test_find_locates_a_streaming_turn_and_a_session(store):
     first, *_ = Script().text("So far", " so good").events()
     await record(store, "old", "Hi", turn("Earlier", response_id=first.response_id), owner="one")
-    async with EventBus(store).run("s", "Hi", owner="one") as run, visiting(store, caller) as client:
+    async with EventBus(store).run("s", "Hi", owner="one") as run, visiting(store) as client:
         await run.publish(first)
         async with asyncio.timeout(30):
             while not await store.find(first.message_id):

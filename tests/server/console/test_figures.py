@@ -172,14 +172,13 @@ def test_a_cost_is_never_rounded_to_nothing(cost, text):
 
 
 @mostly_on_sqlite
-@pytest.mark.parametrize("caller", [None, "owner"])
-async def test_every_page_works_on_a_database_of_the_first_release(released, caller):  # noqa: F811
-    async with Store(released, read_only=True) as store, visiting(store, caller) as client:
+async def test_every_page_works_on_a_database_of_the_first_release(released):  # noqa: F811
+    async with Store(released, read_only=True) as store, visiting(store) as client:
         *_, first = await store.turns()
         of_run = f"session=session&run={first.run_id}"
         paths = [
             *("?feedback=up&archived=false", "?text=a", "turns", "turns?text=a&missing=author", "charts"),
-            *(f"charts?by={group}" for group in ("owner", "author", "tool") if caller is None),
+            *(f"charts?by={group}" for group in ("owner", "author", "tool")),
             *(f"{page}?{of_run}" for page in ("run", "raw")),
             *(f"session?id=session&{word}={first.run_id}" for word in ("from", "at", "before")),
             f"find?id={first.message.message_id}",

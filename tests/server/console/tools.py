@@ -12,14 +12,14 @@ from agent_events.parts import Text
 from agent_events.server import App
 
 
-def app_of(store, caller=None, view=None):
+def app_of(store, caller=None):
     """The console alone. With no caller it is open, and so an operator's."""
-    return App(None, store, view=view, authenticate=None if caller is None else lambda request: caller)
+    return App(None, store, authenticate=None if caller is None else lambda request: caller)
 
 
 @asynccontextmanager
-async def visiting(store, caller=None, view=None):
-    transport = httpx.ASGITransport(app_of(store, caller, view))
+async def visiting(store, caller=None):
+    transport = httpx.ASGITransport(app_of(store, caller))
     async with httpx.AsyncClient(
         transport=transport, base_url="http://localhost", follow_redirects=True
     ) as client:
