@@ -1,7 +1,7 @@
 """The canonical events: `LlmResponse` for the model's turns, and the few that a run adds."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, NamedTuple, Self, cast, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, cast, get_args
 
 from pydantic import AfterValidator, ConfigDict, Field, FiniteFloat, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -95,7 +95,26 @@ class Failure(Model):
         return hash((self.code, self.message))
 
 
-class _Content(Model):
+class _PossibleInput(Model):
+    """An event that a run can be given, as well as publish."""
+
+    is_input: bool = sparse(False)
+    """Set by the run on what it was given, at its start or later, and never on the agent's own work.
+
+    It is not compared, so a message that you give to a run equals the one in the run's history.
+    """
+
+    def _compared(self) -> dict[str, object]:
+        return vars(self) | {"is_input": False}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._compared() == other._compared()
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._compared().items()))
+
+
+class _Content(_PossibleInput):
     parts: tuple[Part, ...] = ()
 
     @model_validator(mode="after")
@@ -168,7 +187,7 @@ class InputMessage(_Content):
     private: Strings = sparse(())
 
 
-class ToolResult(Model):
+class ToolResult(_PossibleInput):
     """The answer to a call that the client or the agent ran."""
 
     type: Literal["tool_result"] = "tool_result"
@@ -197,8 +216,6 @@ class RunStart(Model):
     task_id: str | None = None
     """Joins the runs that continue one piece of work, as those of an A2A task do."""
     author: str | None = None
-    inputs: int = 0
-    """How many of the events that follow are the run's input, and not its work."""
     kept_messages: int | None = None
     """Set when the client edited or shortened the history: the run goes on from this many messages."""
     parent_run_id: str | None = sparse(None)
@@ -211,7 +228,7 @@ class RunStart(Model):
     """The run's OpenTelemetry trace. It is for operators, and no client gets it."""
 
 
-class StateSnapshot(Model):
+class StateSnapshot(_PossibleInput):
     type: Literal["state_snapshot"] = "state_snapshot"
     state: Json
     author: str | None = None
@@ -261,7 +278,7 @@ class Approval(NamedTuple):
         return f"The user denied this call: {self.reason}" if self.reason else "The user denied this call."
 
 
-class Answer(Model):
+class Answer(_PossibleInput):
     type: Literal["answer"] = "answer"
     interrupt_id: str
     payload: Json = None
@@ -421,3 +438,22 @@ def check_event(value: object) -> Event:
 
 def is_delta(event: Event) -> bool:
     return type(event) is LlmResponse and event.partial
+
+
+def is_input(event: Event) -> bool:
+    """Tells whether a run was given the event."""
+    return vars(event).get("is_input") is True  # `getattr` takes 3 µs to miss on a model
+
+
+_E = TypeVar("_E", bound=Event)
+
+
+def as_input(events: Iterable[_E]) -> list[_E]:
+    """Marks events as a run's input, and leaves out those that cannot be any."""
+    possible = (event for event in events if "is_input" in vars(event) and not is_delta(event))
+    return [with_input_mark(event, True) for event in possible]
+
+
+def with_input_mark(event: _E, mark: bool) -> _E:
+    """Returns the event with `is_input` set or cleared."""
+    return event if is_input(event) == mark else cast(_E, event.model_copy(update={"is_input": mark}))

@@ -27,8 +27,8 @@ def exported(thread, length):
     for number in range(length // 2):
         said = {"parts": [Text(text=SENTENCE)]}
         for event in (
-            RunStart(session_id=thread, inputs=1),
-            InputMessage(**said),
+            RunStart(session_id=thread),
+            InputMessage(**said, is_input=True),
             LlmResponse(
                 **said, response_id=f"r{number}", message_id=new_id(), partial=False, finish_reason="stop"
             ),

@@ -6,7 +6,16 @@ from typing import Protocol, TypeAlias
 
 from agent_events.core.base_model import Model
 from agent_events.errors import TransformError
-from agent_events.events import Event, Message, Revision, RunEnd, RunStart
+from agent_events.events import (
+    Event,
+    Message,
+    Revision,
+    RunEnd,
+    RunStart,
+    as_input,
+    is_input,
+    with_input_mark,
+)
 
 
 class Transform(Protocol):
@@ -26,8 +35,8 @@ Transforms: TypeAlias = "Transform | Callable[[], Transform] | Sequence[Transfor
 class Chain:
     """Passes one stream through fresh transforms in order.
 
-    A `RunStart` waits for its inputs, so that it counts those that are left. Any exception becomes a
-    `TransformError`, which every later call raises again, since a broken transform must let nothing through.
+    Any exception becomes a `TransformError`, which every later call raises again, since a broken transform
+    must let nothing through.
     """
 
     def __init__(self, transforms: Transforms) -> None:
@@ -40,9 +49,8 @@ class Chain:
 
     def feed(self, event: Event) -> list[Event]:
         if type(event) is Revision and event.message:  # a transform need only know messages
-            left = [
-                each for each in transformed(self._transforms, [event.message]) if isinstance(each, Message)
-            ]
+            changed, mark = transformed(self._transforms, [event.message]), event.message.is_input
+            left = [with_input_mark(each, mark) for each in changed if isinstance(each, Message)]
             event = event.model_copy(update={"message": left[-1] if left else None})
         return self._pass([event], _Stage.feed)
 
@@ -70,64 +78,67 @@ class Chain:
 class RunView:
     """Passes runs through a view. Each keeps its start first and its end last, whatever the view does.
 
-    As with filters, a run's input goes through one copy of the view and its work through another. Each is
-    closed when its share is over, so that nothing stays held back.
+    As with filters, a run's input goes through one copy of the view and its work through another. So what
+    comes out is marked as input by the copy that it came from, and a view can neither lose nor forge the
+    mark. Each copy is closed when its share is over, so that nothing stays held back.
     """
 
     def __init__(self, view: Transforms) -> None:
         self._view = view
-        self._chain: Chain | None = None
         self._start: RunStart | None = None
-        self._inputs: list[Event] = []
+        self._input: Chain | None = None
+        self._work: Chain | None = None
+        self._added_at_start: list[Event] = []
+        """What the view made beside the run's start. It is work, so it waits behind the input."""
 
     def feed(self, event: Event) -> list[Event]:
-        if type(event) is RunStart:
-            earlier, self._start = self._opened(), event
-            return earlier if event.inputs else earlier + self._opened()
+        if is_input(event):
+            return as_input(self._input_chain().feed(event))
+        earlier = self.end_input()
+        if self._work is None or type(event) is RunStart:
+            self._work = Chain(self._view)
         if type(event) is RunEnd:
-            opening = self._opened()
-            chain, self._chain = self._chain or Chain(self._view), None
-            return opening + _without_start(chain.end(event))
-        if self._start:
-            self._inputs.append(event)
-            return [] if len(self._inputs) < self._start.inputs else self._opened()
-        if self._chain is None:
-            self._chain = Chain(self._view)
-        return _without_start(self._chain.feed(event))
+            work, self._work = self._work, None
+            return earlier + _as_work(work.end(event))
+        shown = self._work.feed(event)
+        if type(event) is RunStart:
+            self._start, self._added_at_start = event, _as_work(shown)
+            return [*earlier, next((each for each in shown if type(each) is RunStart), event)]
+        return earlier + _as_work(shown)
 
     def close(self) -> list[Event]:
-        return self._opened() + _without_start(self._chain.close() if self._chain else [])
+        return self.end_input() + _as_work(self._work.close() if self._work else [])
 
-    def _opened(self) -> list[Event]:
-        """Returns the start that waited and what is left of its inputs, and begins the run's work."""
-        if (start := self._start) is None:
-            return []
-        given, self._start, self._inputs = self._inputs, None, []
-        inputs = _without_start(transformed(self._view, [start, *given])) if given else []
-        self._chain = Chain(self._view)
-        first = self._chain.feed(start.model_copy(update={"inputs": 0}))
-        shown = next((event for event in first if type(event) is RunStart), start)
-        return [shown.model_copy(update={"inputs": len(inputs)}), *inputs, *_without_start(first)]
+    def end_input(self) -> list[Event]:
+        """Returns all that waited for the input to be over."""
+        held = as_input(self._input.close()) if self._input is not None else []
+        added, self._input, self._added_at_start = self._added_at_start, None, []
+        return held + added
+
+    def _input_chain(self) -> Chain:
+        if self._input is None:
+            self._input = Chain(self._view)
+            if self._start:
+                self._input.feed(self._start)
+        return self._input
 
 
-def _without_start(events: list[Event]) -> list[Event]:
-    return [event for event in events if type(event) is not RunStart]
+def _as_work(events: list[Event]) -> list[Event]:
+    return [with_input_mark(event, False) for event in events if type(event) is not RunStart]
 
 
 class _Stage:
-    """Checks what one transform returns, and keeps `RunStart.inputs` true of it."""
+    """Checks what one transform returns."""
 
     def __init__(self, transform: Transform) -> None:
         self.name = type(transform).__name__
         self._transform = transform
-        self._opening: list[Event] = []
-        self._inputs_left = 0
 
     def feed(self, events: list[Event]) -> list[Event]:
-        return [changed for event in events for changed in self._feed(event)]
+        return [changed for event in events for changed in _checked(self._transform.feed(event))]
 
     def close(self, events: list[Event]) -> list[Event]:
-        return self.feed(events) + self._opened() + _checked(self._transform.close())
+        return self.feed(events) + _checked(self._transform.close())
 
     def end(self, events: list[Event]) -> list[Event]:
         """Closes after events that end with a run's end. If the transform drops that, its result is lost."""
@@ -135,28 +146,6 @@ class _Stage:
         ends = [event for event in left if type(event) is RunEnd]
         end = ends[-1] if ends else events[-1].model_copy(update={"result": None})
         return [*(event for event in left if type(event) is not RunEnd), end]
-
-    def _feed(self, event: Event) -> list[Event]:
-        events = _checked(self._transform.feed(event))
-        if type(event) is RunStart and event.inputs:
-            earlier = self._opened()
-            self._opening, self._inputs_left = events, event.inputs
-            return earlier
-        if not self._inputs_left:
-            return events
-        if isinstance(event, RunStart | RunEnd):
-            return self._opened() + events
-        self._opening += events
-        self._inputs_left -= 1
-        return [] if self._inputs_left else self._opened()
-
-    def _opened(self) -> list[Event]:
-        """Returns the start that waited, and what is left of its inputs."""
-        events, self._opening, self._inputs_left = self._opening, [], 0
-        return [
-            event.model_copy(update={"inputs": len(events) - position}) if type(event) is RunStart else event
-            for position, event in enumerate(events, 1)
-        ]
 
 
 def _checked(returned: Iterable[Event]) -> list[Event]:
@@ -177,7 +166,7 @@ def transformed(transforms: Transforms, events: Iterable[Event]) -> list[Event]:
 def viewed(view: Transforms, runs: Iterable[Event]) -> list[Event]:
     """Passes whole runs through a view, as their live streams were. The last may still be going on."""
     viewer = RunView(view)
-    return [shown for event in runs for shown in viewer.feed(event)]
+    return [shown for event in runs for shown in viewer.feed(event)] + viewer.end_input()
 
 
 def _fresh(given: Transforms, *, is_new: bool = False) -> list[Transform]:

@@ -23,7 +23,7 @@ class RunOutcome:
         self._pending: tuple[str, ...] | None = None
 
     def add(self, event: Event) -> None:
-        if isinstance(event, LlmResponse) and event.subagent_id == self._subagent_id:
+        if isinstance(event, LlmResponse) and event.subagent_id == self._subagent_id and not event.is_input:
             self.last_turn = event
             self._failure = (event.error or TRUNCATED) if event.finish_reason == "error" else None
             self._was_cancelled = event.finish_reason == "cancelled"

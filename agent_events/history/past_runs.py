@@ -42,15 +42,13 @@ class Overlap(NamedTuple):
 def runs_of(log: Iterable[tuple[int, Event]]) -> list[PastRun]:
     """Groups events, each given with its `seq`, into runs with the messages of their own agent."""
     runs: list[PastRun] = []
-    inputs_end = 0
-    for seq, event in log:
+    for _, event in log:
         if isinstance(event, RunStart):
             runs.append(PastRun(event))
-            inputs_end = seq + event.inputs
         elif isinstance(event, RunEnd):
             runs[-1].end = event
         elif isinstance(event, Message) and event.subagent_id is None:
-            (runs[-1].inputs if seq <= inputs_end else runs[-1].work).append(event)
+            (runs[-1].inputs if event.is_input else runs[-1].work).append(event)
     return runs
 
 

@@ -15,6 +15,7 @@ from agent_events.events import (
     RunStart,
     StateSnapshot,
     ToolResult,
+    as_input,
     check_event,
     is_delta,
 )
@@ -44,9 +45,9 @@ class Sent:
         ]
         if state is not None:
             events.append(StateSnapshot(state=state))
-        events = transformed(filters, events) if filters else events
+        events = as_input(transformed(filters, as_input(events)) if filters else events)
         return cls(
-            [event for event in events if isinstance(event, Message) and not is_delta(event)],
+            [event for event in events if isinstance(event, Message)],
             [event for event in events if isinstance(event, Answer)],
             next((event.state for event in events if isinstance(event, StateSnapshot)), None),
             filters,
@@ -81,12 +82,9 @@ class Opening:
     def first_events(self, start: RunStart) -> list[Event]:
         """Returns the run's start, completed, and its input."""
         place = ("kept_messages", "parent_run_id", "forked_from", "request_hash")
-        fields = {name: getattr(self, name) for name in place} | {"inputs": len(inputs := self.inputs)}
-        return [start.model_copy(update=fields), *inputs]
-
-    @property
-    def inputs(self) -> list[Event]:
-        return [*self.messages, *(answer for _, answer in self.answers), *filter(None, [self.state])]
+        given: list[Event] = [*self.messages, *(answer for _, answer in self.answers)]
+        start = start.model_copy(update={name: getattr(self, name) for name in place})
+        return [start, *as_input([*given, self.state] if self.state else given)]
 
 
 Reconciler = Callable[[SessionState, Sent], Opening]

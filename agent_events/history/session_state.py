@@ -18,6 +18,7 @@ from agent_events.events import (
     StatePatch,
     StateSnapshot,
     ToolResult,
+    is_input,
 )
 from agent_events.parts import ToolCall
 
@@ -45,8 +46,11 @@ class Branch:
         """The `seq` of its last event."""
         self.fork_points: list[int] = []
         """For each message, the `seq` of the last event that stays when an edit cuts that message off."""
+        self.is_opening = False
+        """Whether its last run has had nothing but input so far."""
         self._next_fork_point = 0
-        self._inputs_left = 0
+        self._before_run: int | None = None
+        """While the last event is a run's start, the `seq` of the one before it."""
         self._offered: set[str] = set()
         self._withheld: set[str | None] = set()
 
@@ -59,13 +63,13 @@ class Branch:
         }
 
     def add(self, seq: int, event: Event | None) -> None:
-        is_input, self._inputs_left = self._inputs_left > 0, max(self._inputs_left - 1, 0)
+        is_start = isinstance(event, RunStart)
+        self.is_opening = is_start or (self.is_opening and (event is None or is_input(event)))
         if isinstance(event, Message):
             if event.subagent_id is None:
-                self._add_message(seq, event, is_input)
+                self._add_message(seq, event)
         elif isinstance(event, RunStart):
-            self._inputs_left, self._next_fork_point = event.inputs, self.head
-            is_input, self.last_outcome = not event.inputs, None
+            self.last_outcome = None
         elif isinstance(event, StateSnapshot | StatePatch):
             self._change_state(event)
         elif isinstance(event, Interrupt):
@@ -83,19 +87,21 @@ class Branch:
                 self.unanswered.clear()
             self._offered = (self._offered & self.unanswered.keys()).union(event.pending_call_ids)
             self._withheld = {key for key in self.unanswered if key not in self._offered}
-        if is_input and not self._inputs_left:
+        if self.is_opening:
             self._next_fork_point = seq  # to cut a run's work keeps all of its input
             self._note_state()
-        self.head = seq
+        self._before_run, self.head = self.head if is_start else None, seq
 
-    def _add_message(self, seq: int, message: Message, is_input: bool) -> None:
+    def _add_message(self, seq: int, message: Message) -> None:
         self.positions[message.message_id] = len(self.history)
         self.history.append(message)
-        self.fork_points.append(self._next_fork_point)
+        # To cut a run's first input cuts the whole run.
+        before_run = self._before_run if message.is_input else None
+        self.fork_points.append(self._next_fork_point if before_run is None else before_run)
         self._next_fork_point = seq
         if isinstance(message, ToolResult):
             self.unanswered.pop(message.call_id, None)
-        elif is_input and message.role == "user":  # the user has moved on
+        elif self.is_opening and message.role == "user":  # the user has moved on, unlike one who steers
             self.unanswered.clear()
             self.open_interrupts.clear()
         else:

@@ -74,24 +74,22 @@ class Hide:
         self._client_calls: set[str] = set()
         self._subagents: dict[str, OfCall] = {}
         self._in_run = self._is_interrupted = False
-        self._inputs_left = 0
 
     def feed(self, event: Event) -> list[Event]:
         if type(event) is RunStart:
             released = self._release_all()
-            self._in_run, self._is_interrupted, self._inputs_left = True, False, event.inputs
+            self._in_run, self._is_interrupted = True, False
             return [*released, event]
         if type(event) is RunEnd:
             self._client_calls.update(event.pending_call_ids)
             return [*self._release_all(), self._ending(event)]
-        is_input, self._inputs_left = self._inputs_left > 0, max(0, self._inputs_left - 1)
         match event:
             case LlmResponse():
-                return self._response(event, may_wait=self._in_run and not is_input)
+                return self._response(event, may_wait=self._in_run and not event.is_input)
             case InputMessage():
                 return self._message(event)
             case ToolResult():
-                if is_input and event.call_id not in self._viewed:
+                if event.is_input and event.call_id not in self._viewed:
                     self._client_calls.add(event.call_id)
                 return self._after_call(event.call_id, self._result(event))
             case Interrupt():

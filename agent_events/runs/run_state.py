@@ -15,12 +15,14 @@ from agent_events.events import (
     Failure,
     Interrupt,
     LlmResponse,
+    Revision,
     RunEnd,
     RunStart,
     SubagentEnd,
     SubagentStart,
     ToolResult,
     check_event,
+    with_input_mark,
 )
 from agent_events.history.outcome import RunOutcome
 from agent_events.history.session_state import SessionState
@@ -63,7 +65,7 @@ class RunState:
     def open(self, session: SessionState, first_events: Sequence[Event]) -> None:
         """Takes the run's start and its input, which has passed the filters already."""
         self.phase, self.session = Phase.OPEN, session
-        self._filtered(lambda: self.filters.feed(first_events[0].model_copy(update={"inputs": 0})))
+        self._filtered(lambda: self.filters.feed(first_events[0]))
         for event in first_events:
             session.apply(event)
 
@@ -189,7 +191,7 @@ class RunState:
 
     def _admitted(self, events: Iterable[Event]) -> list[Event]:
         """Adds filtered events to the run and its session."""
-        admitted: list[Event] = [event for event in events if not isinstance(event, RunStart | RunEnd)]
+        admitted = [self._as_work(event) for event in events if not isinstance(event, RunStart | RunEnd)]
         for event in admitted:
             if isinstance(event, LlmResponse):
                 self._open_turns.add(event)
@@ -203,6 +205,13 @@ class RunState:
                 outcome.add(event)
             self.session.apply(event)
         return admitted
+
+    def _as_work(self, event: Event) -> Event:
+        """Clears the mark of input. A revised message is input only if the original was."""
+        if isinstance(event, Revision) and event.message and event.message_id in self.session.versions:
+            original, _ = self.session.versions[event.message_id][-1]
+            return event.model_copy(update={"message": with_input_mark(event.message, original.is_input)})
+        return with_input_mark(event, False)
 
 
 def _is_failed_turn(event: Event) -> bool:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import aclosing
 from datetime import datetime
 from functools import partial
+from itertools import takewhile
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from agent_events.core.limits import MIB
 from agent_events.core.transform import RunView, Transforms, viewed
 from agent_events.errors import NotFoundError
-from agent_events.events import Event, LlmResponse, Message, RunEnd, RunStart, is_delta
+from agent_events.events import Event, LlmResponse, Message, RunEnd, RunStart, is_delta, is_input
 from agent_events.history.session_state import SessionState
 from agent_events.reading.encoding import Encoder
 from agent_events.service.service import Service
@@ -221,7 +222,7 @@ def changes_branch(event: Event) -> bool:
 def _until_work_of(run_id: str | None, events: list[Event]) -> list[Event]:
     for position, event in enumerate(events, 1):
         if isinstance(event, RunStart) and event.run_id == run_id:
-            return events[: position + event.inputs]
+            return [*events[:position], *takewhile(is_input, events[position:])]
     return events
 
 

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from agent_events.events import Event, InputMessage, RunStart, Step
+from agent_events.events import Answer, Event, InputMessage, RunStart, Step
 from agent_events.history.session_state import Branch, SessionState
 from agent_events.storage.db import bulk, damage
 from agent_events.storage.db.schema import Tables
 
 _ANY_OTHER = Step(name="")
+_ANY_OTHER_INPUT = Answer(interrupt_id="", is_input=True)
+_INPUT_BODY = '{"is_input":true'
+"""How the body of an input event begins, since the mark is its first field."""
 
 
 def follow_start(
@@ -73,20 +76,28 @@ def _cut(connection: sa.Connection, tables: Tables, session_id: str, start_seq: 
 def _without_content(
     connection: sa.Connection, tables: Tables, session_id: str, first: int, last: int
 ) -> Iterator[tuple[int, Event]]:
-    """Reads a span of the log. Revisions and runs' bounds are real; a message has only an id and a role."""
+    """Reads a span of the log. Revisions and runs' bounds are real; a message keeps its id, role and mark."""
     messages, events = tables.messages.c, tables.events.c
     log: dict[int, Event] = {}
-    history = sa.select(messages.seq, messages.id, messages.role).where(
+    history = sa.select(messages.seq, messages.id, messages.role, _is_input(messages.body)).where(
         messages.session_id == session_id, messages.seq.between(first, last), messages.subagent_id.is_(None)
     )
-    for seq, message_id, role in connection.execute(history):
-        log[seq] = InputMessage(message_id=message_id, role="user" if role == "user" else "assistant")
+    for seq, message_id, role, is_input in connection.execute(history):
+        log[seq] = InputMessage(
+            message_id=message_id, role="user" if role == "user" else "assistant", is_input=bool(is_input)
+        )
+    in_span = events.session_id == session_id, events.seq.between(first, last)
+    other_input = sa.select(events.seq).where(*in_span, _is_input(events.body))
+    log |= dict.fromkeys(connection.scalars(other_input), _ANY_OTHER_INPUT)
     kind = damage.kind_of_event(tables).label("kind")
     bounds = sa.select(*events["session_id", "run_id", "seq", "body"], kind).where(
-        events.session_id == session_id,
-        events.seq.between(first, last),
+        *in_span,
         events.type.in_(("run_start", "run_end", "revision")),
     )
     for row in connection.execute(bounds):
         log[row.seq] = damage.read(row)
     return ((seq, log.get(seq, _ANY_OTHER)) for seq in range(first, last + 1))
+
+
+def _is_input(body: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    return sa.func.substr(body, 1, len(_INPUT_BODY)) == _INPUT_BODY

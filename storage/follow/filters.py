@@ -46,33 +46,17 @@ class CurrentBranch:
     """
 
     def __init__(self) -> None:
-        self._start: Item | None = None
-        """A `RunStart` is held until its inputs have come, as it must count those still on the branch."""
-        self._inputs: list[Item] = []
-        self._inputs_due = 0
         self._is_cut = False
         """Whether the run has lost an event. Before migration 0002, only messages were marked."""
 
     def feed(self, item: Item) -> list[Item]:
         event = item.event
         self._is_cut = not item.on_branch or (self._is_cut and not isinstance(event, RunStart))
-        if isinstance(event, RunEnd):  # which may come before all the inputs, if storing them failed
-            end = item._replace(event=RunEnd(outcome="completed")) if self._is_cut else item
-            return [*self._opening(), end]
-        if isinstance(event, RunStart):
-            self._start, self._inputs, self._inputs_due = item, [], event.inputs
-        elif self._start is None:
-            return [item] if item.on_branch and not (self._is_cut and isinstance(event, Interrupt)) else []
-        else:
-            self._inputs_due -= 1
-            self._inputs += [item] if item.on_branch else []
-        return [] if self._inputs_due else self._opening()
-
-    def _opening(self) -> list[Item]:
-        if (start := self._start) is None:
-            return []
-        self._start = None
-        changes: dict[str, int | None] = {"inputs": len(self._inputs)}
-        if not start.on_branch:  # its fork was undone, so no reader may act on it
-            changes |= {"kept_messages": None, "parent_run_id": None}
-        return [start._replace(event=start.event.model_copy(update=changes)), *self._inputs]
+        if not self._is_cut:
+            return [item]
+        if isinstance(event, RunEnd):
+            return [item._replace(event=RunEnd(outcome="completed"))]
+        if isinstance(event, RunStart):  # its fork was undone, so no reader may act on it
+            undone = {"kept_messages": None, "parent_run_id": None}
+            return [item._replace(event=event.model_copy(update=undone))]
+        return [item] if item.on_branch and not isinstance(event, Interrupt) else []

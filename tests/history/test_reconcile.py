@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agent_events import ConflictError, EventBus, encode
-from agent_events.events import Answer, InputMessage, Interrupt, ToolResult
+from agent_events.events import Answer, InputMessage, Interrupt, ToolResult, is_input
 from agent_events.parts import Text
 from agent_events.storage import Store
 from agent_events.translators.history import read_request
@@ -40,7 +40,7 @@ async def held_after(bus, agent, client="@ag-ui/client", version="1.0"):
 async def opening_of(bus, messages):
     """How many stored messages stood, None for all, and the roles of the new ones."""
     start, *rest = await posted(bus, messages, lambda run: asyncio.sleep(0))
-    return start.kept_messages, [event.role for event in rest[: start.inputs] if hasattr(event, "role")]
+    return start.kept_messages, [event.role for event in rest if is_input(event) and hasattr(event, "role")]
 
 
 @each_sample()

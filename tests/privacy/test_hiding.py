@@ -17,6 +17,7 @@ from agent_events.events import (
     SubagentEnd,
     SubagentStart,
     ToolResult,
+    as_input,
 )
 from agent_events.parts import Native, ProviderResult, Reasoning, Signature, Text, ToolCall
 from agent_events.testing import Script, check_turns
@@ -135,7 +136,7 @@ WAITING = RunEnd(outcome="input_required", pending_call_ids=("call_2",))
 @pytest.mark.parametrize("view", [Hide("tool-args", "tool-results"), Hide("tool-calls"), Hide(authors="bot")])
 def test_a_view_spares_the_call_that_the_client_must_run_and_its_result(view):
     turn, reply = BOTH.events(author="bot"), ToolResult(call_id="call_2", output="yes")
-    log = [RunStart(), *turn, RESULT, WAITING, RunStart(inputs=1), reply, COMPLETED]
+    log = [RunStart(), *turn, RESULT, WAITING, RunStart(), *as_input([reply]), COMPLETED]
     live, page = transformed(view, log), transformed(view, [WAITING, turn[-1], RESULT, reply])
     assert check_turns(live)[0].calls[-1].arguments == '{"sum": 5}'
     assert left_of(live) <= {"SAID", "lookup"}
@@ -240,7 +241,7 @@ def test_a_providers_own_record_of_its_call_goes_too(word, hidden):
 
 def test_a_turn_that_was_copied_into_another_session_keeps_its_marks():
     copy = InputMessage(role="assistant", parts=LOOKUP.events()[-1].parts, private=("reasoning",))
-    assert left_of(transformed(Hide(), [RunStart(inputs=1), copy])) == SECRETS - {"UGHT", "FOUND"}
+    assert left_of(transformed(Hide(), [RunStart(), *as_input([copy])])) == SECRETS - {"UGHT", "FOUND"}
 
 
 def test_an_unknown_word_is_refused_with_the_choices():

@@ -3,11 +3,11 @@ import logging
 
 import pytest
 
-from agent_events import encode
+from agent_events import EventBus, encode
 from agent_events.core import logs
-from agent_events.core.transform import Chain, transformed
+from agent_events.core.transform import Chain, transformed, viewed
 from agent_events.errors import TransformError
-from agent_events.events import InputMessage, RunEnd, RunStart
+from agent_events.events import InputMessage, Revision, RunEnd, RunStart, as_input
 from agent_events.parts import Text
 from agent_events.reading.encoding import open_encoder
 from agent_events.testing import Script
@@ -88,10 +88,56 @@ def test_a_transform_that_returns_a_bare_event_fails():
         transformed(Bare, TURN)
 
 
-def test_a_run_start_counts_the_inputs_that_are_left():
-    system, user = (InputMessage(role=role, parts=(Text(text="Hi"),)) for role in ("system", "user"))
-    start, *rest = transformed(DropsSystem, [RunStart(inputs=2), system, user, *TURN])
-    assert (start.inputs, rest) == (1, [user, *TURN])
+class RebuildsLate:
+    """Holds every message back, and then makes it anew with the opposite mark."""
+
+    def __init__(self):
+        self.held = []
+
+    def feed(self, event):
+        if not isinstance(event, InputMessage):
+            return [event]
+        self.held.append(InputMessage(parts=event.parts, is_input=not event.is_input))
+        return []
+
+    def close(self):
+        return self.held
+
+
+def said(text, **fields):
+    return InputMessage(parts=(Text(text=text),), **fields)
+
+
+def marks(events):
+    return {event.text: event.is_input for event in events if isinstance(event, InputMessage)}
+
+
+def test_a_view_can_drop_input():
+    start, (system, user) = RunStart(), as_input([said("Be brief.", role="system"), said("Hi")])
+    assert viewed(DropsSystem, [start, system, user, *TURN]) == [start, user, *TURN]
+
+
+def test_a_view_can_neither_lose_nor_forge_the_mark_of_input():
+    first, steer = as_input([said("first"), said("steer")])
+    run = [RunStart(), first, said("work"), steer, RunEnd(outcome="completed")]
+    assert marks(viewed(RebuildsLate, run)) == {"first": True, "work": False, "steer": True}
+    assert marks(viewed(RebuildsLate, run[:2])) == {"first": True}
+
+
+@pytest.mark.parametrize("filters", [None, RebuildsLate])
+@pytest.mark.parametrize("claim", [False, True])
+async def test_only_the_run_marks_input(filters, claim):
+    run = EventBus(filters=filters).run("s", said("given", is_input=claim))
+    events = run.subscribe()
+    async with run:
+        await run.publish(said("work", is_input=claim))
+    assert marks([event async for event in events]) == {"given": True, "work": False}
+
+
+async def test_a_revised_message_keeps_its_mark():
+    async with EventBus().run("s", said("secret", message_id="m")) as run:
+        await run.publish(Revision(message_id="m", message=said("masked", message_id="m")))
+    assert marks(run.history) == {"masked": True}
 
 
 @pytest.mark.parametrize(("filters", "logged"), [(Redact("SECRET"), "[redacted]"), (Raises, "Raises failed")])

@@ -197,7 +197,7 @@ def test_the_events_format_reads_back_whole_and_a_cut_one_fails():
     assert (cut_short.text, cut_short.error.code, cut_short.runnable_calls) == ("a\0b", "truncated", ())
     damaged = final_of([lines[0], lines[1].replace(b'"partial"', b'"other"')])
     assert (damaged.text, "partial: Field required" in damaged.error.message) == ("a\0", True)
-    assert "format 2" in final_of([lines[-1].replace(b'"v":1', b'"v":2')]).error.message
+    assert "format 3" in final_of([lines[-1].replace(b'"v":2', b'"v":3')]).error.message
 
 
 def test_leaving_at_the_finish_reason_leaves_a_whole_turn():

@@ -15,6 +15,7 @@ from agent_events.events import (
     RunEnd,
     RunStart,
     StateSnapshot,
+    is_input,
 )
 from agent_events.parts import Text
 from agent_events.testing import Script
@@ -42,7 +43,7 @@ async def first_releases_session(bus):
     starts = [at for at, event in enumerate(events) if isinstance(event, RunStart)]
     ends = [at for at, event in enumerate(events) if isinstance(event, RunEnd)]
     for first, last in zip(starts, ends, strict=True):
-        start, work = events[first], first + 1 + events[first].inputs
+        start, work = events[first], first + 1 + sum(map(is_input, events[first:last]))
         inputs = events[first + 1 : work]
         state = next((event.state for event in inputs if isinstance(event, StateSnapshot)), None)
         messages = [event for event in inputs if isinstance(event, InputMessage)]

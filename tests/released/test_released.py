@@ -20,7 +20,7 @@ def holds(now, then):
     """Whether every value of then is still there. Later releases may add fields."""
     if isinstance(then, dict):
         return isinstance(now, dict) and all(
-            key in now and holds(now[key], then[key]) for key in then.keys() - {"v"}
+            key in now and holds(now[key], then[key]) for key in then.keys() - {"v", "inputs"}
         )
     if isinstance(then, list):
         return isinstance(now, list) and len(now) == len(then) and all(map(holds, now, then))
@@ -31,9 +31,10 @@ def assert_same_events(events, release, *, deltas):
     def wanted(lines):
         return [event for event in map(json.loads, lines) if deltas or not event.get("partial")]
 
-    assert holds(
-        wanted(encode(events, "events")), wanted((release / "events.jsonl").read_bytes().splitlines())
-    )
+    now, then = wanted(encode(events, "events")), wanted((release / "events.jsonl").read_bytes().splitlines())
+    assert holds(now, then)
+    counted = [at + 1 + each for at, event in enumerate(then) for each in range(event.get("inputs", 0))]
+    assert [at for at, event in enumerate(now) if event.get("is_input")] == counted
 
 
 @each_release

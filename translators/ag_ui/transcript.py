@@ -8,7 +8,7 @@ from ag_ui import core as ag
 from pydantic import TypeAdapter
 
 from agent_events.core.patches import patched
-from agent_events.events import Event, InputMessage, RunStart, StatePatch, ToolResult
+from agent_events.events import Event, InputMessage, StatePatch, ToolResult, with_input_mark
 from agent_events.translators.ag_ui.content import shown_input
 from agent_events.translators.ag_ui.translator import AgUiTranslator
 
@@ -41,7 +41,6 @@ class Transcript:
         # So the order is kept as groups of ids, each of which can grow at its end.
         self._groups: list[list[str]] = [[]]
         self._group_of: dict[str, list[str]] = {}
-        self._inputs_left = 0
 
     @property
     def messages(self) -> list[Any]:
@@ -67,18 +66,13 @@ class Transcript:
 
     def add(self, events: Iterable[Event]) -> None:
         for event in events:
-            if isinstance(event, RunStart):
-                self._translate(event.model_copy(update={"inputs": 0}))
-                self._inputs_left = event.inputs
-                continue
-            is_input, self._inputs_left = self._inputs_left > 0, max(0, self._inputs_left - 1)
             if (isinstance(event, InputMessage) and not event.subagent_id) or (
-                is_input and isinstance(event, ToolResult)
+                isinstance(event, ToolResult) and event.is_input
             ):
                 for message in shown_input(event, with_files=self._translator.is_current):
                     self._append(message)
-            elif not isinstance(event, StatePatch):
-                self._translate(event)
+            elif not isinstance(event, StatePatch):  # the translator would leave out a turn that is input
+                self._translate(with_input_mark(event, False))
 
     def _translate(self, event: Event) -> None:
         for translated in self._translator.feed(event):

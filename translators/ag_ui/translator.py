@@ -62,6 +62,7 @@ class AgUiTranslator(RunTranslator[Any]):
     def _begin_run(self, ids: dict[str, Any]) -> None:
         self._ids = ids
         self._inputs: list[Any] = []
+        self._given_state: StateSnapshot | None = None
         self._turns: dict[str, TurnMessage] = {}
         self._calls = RunCalls()
         self._usage = UsageTotals()
@@ -112,14 +113,17 @@ class AgUiTranslator(RunTranslator[Any]):
         self._usage.add(final)
 
     def _input(self, event: Event) -> list[Any]:
+        if self._shows_inputs and isinstance(event, InputMessage | ToolResult):
+            self._inputs += shown_input(event, with_files=self.is_current)
+        elif isinstance(event, StateSnapshot):
+            self._given_state = event
+        return []
+
+    def _opened(self) -> list[Any]:
         if not self._shows_inputs:
             return []
-        if isinstance(event, InputMessage | ToolResult):
-            self._inputs += shown_input(event, with_files=self.is_current)
-        output = [] if self._inputs_left else [self._started()]
-        if isinstance(event, StateSnapshot) and output:  # the state is always a run's last input
-            output += self._events_for(event)
-        return self._written(output)
+        state = self._events_for(self._given_state) if self._given_state else []
+        return self._written([self._started(), *state])
 
     def _started(self) -> ag.BaseEvent:
         given = None
@@ -133,7 +137,7 @@ class AgUiTranslator(RunTranslator[Any]):
         match event:
             case RunStart():
                 self._begin_run({"thread_id": event.session_id, "run_id": event.run_id})
-                return [] if self._shows_inputs and event.inputs else [self._started()]
+                return [] if self._shows_inputs else [self._started()]
             case LlmResponse():
                 self._subagents.note_calls(event)
                 ending = self._turn(event).end(event)

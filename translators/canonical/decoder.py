@@ -5,7 +5,7 @@ from typing import Any
 from agent_events.core.base_model import Model
 from agent_events.core.deltas import OpenTurns
 from agent_events.core.failures import TRUNCATED
-from agent_events.core.jsonl import read_event
+from agent_events.core.jsonl import read_event, upgraded
 from agent_events.errors import StreamFault
 from agent_events.events import Event, Failure, LlmResponse, RunEnd, RunStart, check_event
 from agent_events.reading.turn import Turns
@@ -21,6 +21,7 @@ class EventsDecoder:
         self._turns = turns
         self._open = OpenTurns()
         self._in_run = False
+        self._inputs_left = 0
 
     @staticmethod
     def recognizes(frame: Any) -> bool:
@@ -29,6 +30,8 @@ class EventsDecoder:
         return isinstance(frame, Model)
 
     def feed(self, frame: Any) -> None:
+        if isinstance(frame, dict):
+            frame, self._inputs_left = upgraded(frame, self._inputs_left)
         try:
             event: Event = read_event(frame) if isinstance(frame, dict) else check_event(frame)
         except (ValueError, TypeError) as error:

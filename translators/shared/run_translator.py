@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 from agent_events.core.deltas import Progress
 from agent_events.core.failures import TRUNCATED
 from agent_events.core.ids import new_id
-from agent_events.events import Event, LlmResponse, RunEnd, RunStart
+from agent_events.events import Event, LlmResponse, RunEnd, RunStart, is_input
 from agent_events.history.outcome import RunOutcome
 from agent_events.privacy.hidden import ALL
 from agent_events.privacy.hiding import Hide
@@ -31,17 +31,21 @@ class RunTranslator(Generic[Output]):
         self._in_run = False
         self._is_lone = False
         self._has_ended = False
-        self._inputs_left = 0
+        self._is_opening = False
 
     def _delta(self, delta: LlmResponse) -> list[Output]:
         raise NotImplementedError
 
     def _event(self, event: Event) -> list[Output]:
-        """Takes every event but deltas and the run's input."""
+        """Takes every event but deltas and the input that the run began with."""
         raise NotImplementedError
 
     def _input(self, event: Event) -> list[Output]:
-        """Takes the run's input, which the client that sent it already has."""
+        """Takes the input that the run began with, which the client that sent it already has."""
+        return []
+
+    def _opened(self) -> list[Output]:
+        """Is called when that input is over. Input that comes later is news to the client, like any event."""
         return []
 
     def _hidden_turn(self, final: LlmResponse) -> None:
@@ -64,9 +68,9 @@ class RunTranslator(Generic[Output]):
                 return []
             output = self._start_unframed(event)
         visible = self._marks.feed(event)
-        if self._inputs_left and not isinstance(event, RunStart | RunEnd):
-            self._inputs_left -= 1
+        if self._is_opening and is_input(event):
             return self._input(event)
+        output += self._end_opening()
         return output + [each for shown in visible for each in self._translate(shown)]
 
     def close(self) -> list[Output]:
@@ -74,7 +78,11 @@ class RunTranslator(Generic[Output]):
         if not self._in_run:
             return [] if self._has_ended else self.feed(RunEnd(outcome="failed", error=TRUNCATED))
         [end] = self._marks.feed(self._outcome.end(None if self._is_lone else TRUNCATED))
-        return self._translate(end)
+        return self._end_opening() + self._translate(end)
+
+    def _end_opening(self) -> list[Output]:
+        was_opening, self._is_opening = self._is_opening, False
+        return self._opened() if was_opening else []
 
     def _translate(self, event: Event) -> list[Output]:
         if isinstance(event, RunStart):
@@ -101,11 +109,11 @@ class RunTranslator(Generic[Output]):
         session_id, run_id = self._lone_ids
         output = self._start(RunStart(session_id=session_id or new_id(), run_id=run_id or new_id()))
         self._is_lone = True
-        return output
+        return output + self._end_opening()
 
     def _start(self, start: RunStart) -> list[Output]:
         self._outcome = RunOutcome()
-        self._in_run, self._is_lone, self._inputs_left = True, False, start.inputs
+        self._in_run, self._is_lone, self._is_opening = True, False, True
         return self._event(start)
 
     def _end(self, end: RunEnd) -> list[Output]:

@@ -63,12 +63,10 @@ class Thread:
         self._next_reply_id = ""
         self._reply_that_asked: dict[str, Reply] = {}
         finals = (event for event in events if not (isinstance(event, LlmResponse) and event.partial))
-        last_input = 0
         for seq, event in enumerate(finals, 1):
             self._add(event)
             self._branch.add(seq, event)
-            last_input = seq + event.inputs if isinstance(event, RunStart) else last_input
-            if seq <= last_input:
+            if self._branch.is_opening:
                 self.state_before_work = self.state
         self.live_reply = self._open_reply() if self.live_run_id else None
         if self.live_reply:

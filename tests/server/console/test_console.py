@@ -296,8 +296,8 @@ async def test_feedback_shows_and_filters(store, client):
 
 async def test_a_session_shows_its_origin_its_branches_and_the_archive_mark(store, client):
     await record(store, "origin", "Hi")
-    start = RunStart(session_id="s", run_id="first", forked_from="origin", inputs=1)
-    question = InputMessage(parts=(Text(text="First question"),))
+    start = RunStart(session_id="s", run_id="first", forked_from="origin")
+    question = InputMessage(parts=(Text(text="First question"),), is_input=True)
     await store.import_(exported("s", [start, question, turn("Answer 1."), RunEnd(outcome="completed")]))
     await record(store, "s", "Second question", turn("Answer 2."), whole_history=True)
     await store.switch_branch("s", "first")

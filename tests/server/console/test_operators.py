@@ -29,8 +29,8 @@ async def planted(store):
     """A failed run of the owner "one", in which all that is not for clients has the word "secret"."""
     error = Failure(code="agent_error", message="The agent failed.", exception_type="SecretError")
     events = [
-        RunStart(session_id="s", run_id="r", inputs=1, trace_id=TRACE, request_hash="secret-hash"),
-        InputMessage(parts=(Text(text="Block secret-card"),)),
+        RunStart(session_id="s", run_id="r", trace_id=TRACE, request_hash="secret-hash"),
+        InputMessage(parts=(Text(text="Block secret-card"),), is_input=True),
         turn("secret route", author="secret_router", response_id="routed"),
         turn("secret draft", private=("all",), response_id="marked"),
         turn(Reasoning(text="secret thought"), "One moment.", call("secret_tool", "c1")),

@@ -275,13 +275,6 @@ async def test_a_damaged_journal_keeps_no_run_open(store, bus, database, monkeyp
     assert [turn.message.text for turn in await store.turns()] == ["Kept"]
 
 
-async def test_a_run_that_ends_before_all_its_inputs_is_on_the_branch(store, bus, database):
-    await say(bus, "s")
-    await sql(database, """UPDATE run_events SET body = replace(body, '"inputs":1', '"inputs":5')""")
-    start, _, end = await collect(store.replay("s", branch=True))
-    assert (start.inputs, end.type) == (1, "run_end")
-
-
 async def test_two_deletes_at_once_find_no_active_run(store, bus):
     await say(bus, "s")
     results = await asyncio.gather(store.delete("s"), store.delete("s"), return_exceptions=True)

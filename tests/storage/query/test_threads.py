@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from agent_events import ConflictError, NotFoundError
-from agent_events.events import Answer, InputMessage, Interrupt, RunEnd, RunStart, StateSnapshot
+from agent_events.events import Answer, InputMessage, Interrupt, RunEnd, RunStart, StateSnapshot, as_input
 from agent_events.history.session_state import SessionState
 from agent_events.parts import Text
 from agent_events.storage import Store
@@ -201,8 +201,8 @@ async def test_any_edits_and_switches_mark_what_the_reducer_keeps(store, databas
         kinds = [user("?"), final(), final(subagent_id="helper"), StateSnapshot(state=number)]
         events = random.choices(kinds, k=random.randint(0, 5))
         inputs = random.randint(0, len(events))
-        start = RunStart(run_id=str(number), inputs=inputs, kept_messages=kept, parent_run_id=parent)
-        events = [start, *events, RunEnd(outcome="completed")]
+        start = RunStart(run_id=str(number), kept_messages=kept, parent_run_id=parent)
+        events = [start, *as_input(events[:inputs]), *events[inputs:], RunEnd(outcome="completed")]
         lines = export_lines("s", events, state.seq)
         for event in events:
             state.apply(event)

@@ -23,8 +23,10 @@ from agent_events.events import (
     SubagentStart,
     ToolResult,
     Usage,
+    as_input,
 )
 from agent_events.parts import File, ProviderResult, Reasoning, Signature, Text, ToolCall
+from agent_events.transforms import Hide
 from agent_events.translators.ag_ui import AgUiEncoder, AgUiTranslator
 from agent_events.translators.ag_ui.transcript import Transcript
 from agent_events.translators.history import read_request
@@ -155,8 +157,8 @@ def test_a_transcript_is_what_the_client_builds(sample):
         parts=[Text(text="See:"), File(media_type="image/png", url="https://example.com/a")]
     )
     events = [
-        RunStart(inputs=1),
-        question,
+        RunStart(),
+        *as_input([question]),
         final,
         turn(Text(text="Meanwhile.")),
         *results,
@@ -281,12 +283,21 @@ def test_a_request_keeps_its_props_and_its_messages_get_ids():
     assert len({message.message_id for message in request.messages} - {""}) == 2
 
 
+@pytest.mark.parametrize("view", [None, Hide("reasoning")])
+def test_input_in_mid_run_is_shown_live_where_a_reload_shows_it(view):
+    first, steer = as_input(InputMessage(parts=[Text(text=text)]) for text in ("Go", "Left"))
+    events = [RunStart(), first, turn(Text(text="On it.")), steer, RunEnd(outcome="completed")]
+    live = ag_ui_client(encode(events, "ag-ui", view=view))["messages"]
+    assert [message["content"] for message in live] == ["On it.", "Left"]
+    assert transcript_of(events)[1:] == live
+
+
 def test_a_private_turn_among_the_inputs_is_in_no_replay_and_no_transcript():
     hidden, shown = (
         InputMessage(role="assistant", parts=[Text(text=text)], private=marks)
         for text, marks in (("SECRET", ["all"]), ("Hi", []))
     )
-    events = [RunStart(inputs=2), hidden, shown, RunEnd(outcome="completed")]
+    events = [RunStart(), *as_input([hidden, shown]), RunEnd(outcome="completed")]
     messages = ag_ui_client(encode(events, "ag-ui", inputs=True))["messages"]
     assert [message["content"] for message in messages] == ["Hi"]
     assert transcript_of(events) == messages

@@ -210,14 +210,14 @@ def test_a_result_or_approval_for_a_call_that_the_message_lacks_is_passed_over()
 def test_a_new_message_denies_the_approval_in_the_reply_before_it():
     thread = Thread(
         [
-            RunStart(run_id="one", inputs=1),
-            InputMessage(parts=[PICTURE.model_copy(update={"name": "a.png"})]),
+            RunStart(run_id="one"),
+            InputMessage(parts=[PICTURE.model_copy(update={"name": "a.png"})], is_input=True),
             turn(call()),
             Interrupt(interrupt_id="i", reason="approval", call_id="a"),
             RunEnd(outcome="input_required"),
-            RunStart(run_id="two", inputs=2),
-            InputMessage(parts=[Text(text="No, wait.")]),
-            Answer(interrupt_id="i", cancelled=True),
+            RunStart(run_id="two"),
+            InputMessage(parts=[Text(text="No, wait.")], is_input=True),
+            Answer(interrupt_id="i", cancelled=True, is_input=True),
         ]
     )
     question, asked, _, live = read_stream([], thread.ui_messages())["messages"]

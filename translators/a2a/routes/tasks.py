@@ -106,7 +106,7 @@ class Tasks:
             (await self._share(each, run.owner, True)).task for each in earlier if each.id != run.run_id
         ]
         begun, translator = Task(), self._service.encoder(_WithInput, run.owner, task_exists=True)
-        start = RunStart(session_id=run.session_id, run_id=run.run_id, task_id=task_id, inputs=len(run.input))
+        start = RunStart(session_id=run.session_id, run_id=run.run_id, task_id=task_id)
         _apply(begun, (update for event in (start, *run.input) for update in translator.feed(event)))
         state = TaskState.TASK_STATE_WORKING if continues else TaskState.TASK_STATE_SUBMITTED
         begun.status.CopyFrom(TaskStatus(state=state))

@@ -222,8 +222,8 @@ def test_a_cut_call_in_a_turn_that_claims_a_normal_end_is_no_success(target):
 @each_target
 def test_turns_that_overlap_do_not_mix_and_input_is_not_echoed(target):
     events = [
-        RunStart(inputs=1),
-        InputMessage(parts=[Text(text="Question")]),
+        RunStart(),
+        InputMessage(parts=[Text(text="Question")], is_input=True),
         delta(Text(text="a"), id="A"),
         delta(Text(text="x"), id="X"),
         delta(Text(text="b"), id="A"),
