@@ -19,6 +19,10 @@ class AgentError(Exception):
         self.retryable = retryable
 
 
+class UnsupportedAgent(TypeError):
+    """The object is no agent that can be served, or its framework's release is not supported."""
+
+
 class RequestError(ValueError):
     """The request is malformed, or its target cannot express it. The message is safe to show to a client."""
 

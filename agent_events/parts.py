@@ -123,6 +123,11 @@ class ToolCall(Model):
     native: Native | None = None
 
     @property
+    def ids(self) -> tuple[str, ...]:
+        """Our id, and the provider's where that is another."""
+        return self.call_id, *filter(None, [self.provider_call_id])
+
+    @property
     def runnable(self) -> bool:
         return self.status == "complete" and self.executor == "client"
 

@@ -59,6 +59,7 @@ class Lifecycle(Generic[R]):
         self._work: list[Message] = []
         self._task: asyncio.Task[Any] | None = None
         self._released = asyncio.Event()
+        self._error: Exception | None = None
 
     @property
     def fault(self) -> Exception | None:
@@ -128,6 +129,12 @@ class Lifecycle(Generic[R]):
         if self.state.cancel() and self._task:
             self._task.cancel()
 
+    def fail(self, error: Exception) -> None:
+        """Stops the work as `cancel` does, but the run ends as failed."""
+        if not self.state.is_cancelled:
+            self._error = error
+        self.cancel()
+
     def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         """Does the run's work in a task of its own."""
         self._dispatcher.spawn(self._work_and_close(work))
@@ -171,17 +178,21 @@ class Lifecycle(Generic[R]):
 
     async def _close(self, error: BaseException | None) -> None:
         self._task, self.state.phase = None, Phase.CLOSING
+        error = self._error or error
         was_stopped = isinstance(error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt)
         failed = failures.from_agent_exception(error) if error and not was_stopped else None
-        if self.stream_enders:
-            await asyncio.shield(self._end_streams(failed, was_stopped))
+        if self.stream_enders or self.tools.unstoppable:
+            await asyncio.shield(self._end_work(failed, was_stopped))
         else:  # with no await, so that the end shares the commit of the last turn
             self._publish_end(failed, was_stopped)
         await self._released.wait()
 
-    async def _end_streams(self, failed: Failure | None, was_stopped: bool) -> None:
+    async def _end_work(self, failed: Failure | None, was_stopped: bool) -> None:
+        """Ends the open streams, and waits for the results of the tools that cannot be cancelled."""
         while self.stream_enders:
             await self.stream_enders.pop()()
+        if self.tools.unstoppable and not self.fault:
+            await asyncio.wait(self.tools.unstoppable.values())
         self._publish_end(failed, was_stopped)
 
     def _publish_end(self, failed: Failure | None, was_stopped: bool) -> None:

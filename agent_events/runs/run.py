@@ -1,7 +1,8 @@
 """A run: the agent's answer to one input."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
@@ -37,12 +38,16 @@ from agent_events.reading.options import Options
 from agent_events.reading.reader import Reader
 from agent_events.reading.wrapping import call_opener, read_batches
 from agent_events.request import Request
+from agent_events.runs.calls import MadeCall
 from agent_events.runs.dispatcher import Dispatcher
 from agent_events.runs.lifecycle import Lifecycle
 from agent_events.runs.run_state import Phase
 from agent_events.runs.store_protocol import SessionStore
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES, Subscription
+from agent_events.runs.tools import is_async
 
+Hook = Callable[["Run"], Awaitable[object]]
+T = TypeVar("T")
 M = TypeVar("M", LlmResponse, ToolResult)
 
 # A framework's stream that only pauses again has no turn, and nothing went wrong.
@@ -100,10 +105,14 @@ class Run:
         self.response_headers: Mapping[str, str] = {}
         """The headers of the upstream's answer. Provider routes pass on its request id and rate limits."""
         self.state = sent.state
-        self.checkpoints: list[Checkpoint] = []
-        """Those that earlier runs of this branch published, oldest first."""
-        self.has_branched = False
-        """Whether the session has left its branch since the latest checkpoint, as by an edit."""
+        self.attempt = 1
+        """How many workers the run has had, this one included."""
+        self.repeatable: frozenset[str] = frozenset()
+        """The names of the tools and nodes that may run again if their work was cut."""
+        self.step_hooks: list[Hook] = []
+        """Awaited with the run at each `save_step`, once its checkpoint is committed."""
+        self.turn_hooks: list[Hook] = []
+        """Awaited with the run at each `before_turn`."""
         self._request = request
         self._limits = limits
         self._life = Lifecycle(self, start, owner, dispatcher, store, sent, reconcile)
@@ -127,8 +136,19 @@ class Run:
         self._life.result = well_formed(value)
 
     @property
+    def checkpoints(self) -> list[Checkpoint]:
+        """Those of this branch, oldest first."""
+        return list(self._life.state.session.current.checkpoints) if self.keeps_checkpoints else []
+
+    @property
     def checkpoint(self) -> Checkpoint | None:
-        return self.checkpoints[-1] if self.checkpoints else None
+        return next(reversed(self.checkpoints), None)
+
+    @property
+    def has_branched(self) -> bool:
+        """Whether the session has left its branch since the latest checkpoint, as by an edit."""
+        session = self._life.state.session
+        return self.keeps_checkpoints and session.last_fork_seq > session.current.checkpoint_seq
 
     @property
     def keeps_checkpoints(self) -> bool:
@@ -172,6 +192,11 @@ class Run:
     def end(self) -> RunEnd | None:
         return self._life.publisher.end
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether the run was cancelled or its work is over, so that nothing new may start."""
+        return self._life.state.is_cancelled or self._life.state.phase in (Phase.CLOSING, Phase.ENDED)
+
     def subscribe(self, *, max_bytes: int = SUBSCRIPTION_BYTES) -> Subscription:
         """Gives the run's events from now to its end. Subscribe before the run starts to get them all."""
         return self._life.publisher.subscribe(max_bytes)
@@ -187,6 +212,16 @@ class Run:
 
     async def last_turn(self, stream: Any, **options: Unpack[Options]) -> LlmResponse:
         """Is `turn` without the wait for the final's commit, so that the run's end can share that commit."""
+        try:
+            await self.before_turn()
+        except BaseException:
+            if inspect.iscoroutine(stream):
+                stream.close()
+            raise
+        return await self.read(stream, **options)
+
+    async def read(self, stream: Any, **options: Unpack[Options]) -> LlmResponse:
+        """Is `last_turn` without `before_turn`, for an adapter that calls that inside its framework."""
         task, has_ended = asyncio.current_task(), asyncio.Event()
 
         async def cancel_turn() -> None:
@@ -234,21 +269,76 @@ class Run:
         self._life.stream_enders.add(end_it)
         return OpenStream(reader, publish, self._life.flush, lambda: self._life.stream_enders.discard(end_it))
 
+    async def before_turn(self) -> None:
+        """Asks whether a model's turn may begin, as `turn` does. A refusal is raised, and fails the run."""
+        try:
+            for hook in self.turn_hooks:
+                await hook(self)
+        except Exception as error:
+            self.fail(error)
+            raise
+
+    async def save_step(self, value: Any = None, *, ids: dict[str, Any] | None = None) -> None:
+        """Marks a point between two steps of the agent, and commits a `Checkpoint` to go on from there."""
+        if self._scope.subagent is None:
+            if self.keeps_checkpoints:
+                await self.publish(Checkpoint(value=value, ids=ids))
+            for hook in self.step_hooks:
+                await hook(self)
+
+    async def pause(self, *interrupts: Interrupt, pending: Iterable[str] | None = None) -> None:
+        """Publishes the questions. Once the agent returns, the run ends as waiting for their answers.
+
+        `pending` has the ids of the calls that the client must run. By default, those are this run's
+        unanswered calls that no question is about.
+        """
+        for interrupt in interrupts:
+            self._accept(interrupt, self._scope.subagent)
+        if pending is not None:
+            self._accept(
+                RunEnd(outcome="input_required", pending_call_ids=tuple(pending)), self._scope.subagent
+            )
+        await self._life.flush()
+
+    def find_call(self, call_id: str) -> MadeCall | None:
+        """Finds a call since the user's last message, by our id or its provider's. A subagent has its own."""
+        subagent = self._scope.subagent
+        return self._life.state.find_call(call_id, subagent.subagent_id if subagent else None)
+
     async def call_tool(self, call: ToolCall, function: Callable[..., Any]) -> ToolResult:
         """Runs `function` with the call's arguments as keywords, and publishes the result.
 
-        A sync function runs in a thread. If it raises, the model is told that the tool failed, and the
-        exception goes to the log. An MCP result is unpacked.
+        A sync function runs in a thread, and its result is kept even if the run is stopped. If it raises, the
+        model is told that the tool failed, and the exception goes to the log. An MCP result is unpacked.
+        """
+        if not call.runnable:
+            raise ValueError(
+                f"The call {call.call_id} must not run: it is {call.status}, for the {call.executor}."
+            )
+        subagent, made = self._scope.subagent, self.find_call(call.call_id)
+        author = subagent.name if subagent else made.turn.author if made else self.author
+
+        async def work() -> ToolResult:
+            result = await self._life.tools.result_of(call, function)
+            result = result.model_copy(update={"name": call.name, "author": author})
+            await self.publish(result)
+            return self._as_published(result)
+
+        return await self.perform(call, work, cancellable=is_async(function))
+
+    async def perform(
+        self, call: ToolCall, work: Callable[[], Awaitable[T]], *, cancellable: bool = True
+    ) -> T:
+        """Awaits `work`, which runs the call's tool and publishes its result, once the call is committed.
+
+        Work that is not `cancellable` goes on after a stop, and the run ends when it has its result.
         """
         self._life.state.check_open()
-        subagent = self._scope.subagent
-        with self._scoped(_Scope(subagent, call.call_id)):
-            result = await self._life.tools.call(call, function)
-        authors = (turn.author for turn in reversed(self.history) if call in getattr(turn, "parts", ()))
-        author = subagent.name if subagent else next(authors, self.author)
-        result = result.model_copy(update={"name": call.name, "author": author})
-        await self.publish(result)
-        return self._as_published(result)
+        await self._life.flush()
+        if self._life.state.is_cancelled:
+            raise asyncio.CancelledError
+        with self._scoped(_Scope(self._scope.subagent, call.call_id)):
+            return await self._life.tools.perform(call, work, cancellable=cancellable)
 
     @asynccontextmanager
     async def step(self, name: str, *, author: str | None = None) -> AsyncIterator[None]:
@@ -291,6 +381,10 @@ class Run:
         """Stops the run's work. The run ends as cancelled, and its block is left with no exception."""
         self._life.cancel()
 
+    def fail(self, error: Exception) -> None:
+        """Stops the run's work and fails the run, also from a tool or subagent whose errors are caught."""
+        self._life.fail(error)
+
     async def start(self, agent: Callable[["Run"], Awaitable[object]]) -> Self:
         """Starts `agent(run)` in a task of its own. A conflict or a storage error is raised here."""
         await self._life.open(self._opened)
@@ -309,11 +403,7 @@ class Run:
         return await self._life.exit(error)
 
     def _opened(self) -> None:
-        session = self._life.state.session
-        self.state = deepcopy(session.state)
-        if self.keeps_checkpoints:
-            self.checkpoints = list(session.current.checkpoints)
-            self.has_branched = session.last_fork_seq > session.current.checkpoint_seq
+        self.state = deepcopy(self._life.state.session.state)
 
     @property
     def _scope(self) -> _Scope:

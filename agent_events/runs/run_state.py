@@ -26,6 +26,7 @@ from agent_events.events import (
 )
 from agent_events.history.outcome import RunOutcome
 from agent_events.history.session_state import SessionState
+from agent_events.runs.calls import Calls, MadeCall
 
 _DROPPED_FAILURE = RunEnd(outcome="failed", error=failure("agent_error", "A turn failed."))
 """A filter can keep a failed turn back, and what it says, but cannot make its run succeed."""
@@ -47,6 +48,7 @@ class RunState:
     def __init__(self, filters: Transforms) -> None:
         self.phase = Phase.NEW
         self.session = SessionState()
+        self.calls = Calls()
         self.is_cancelled = False
         self.filter_error: TransformError | None = None
         """Once a filter has raised, the run has failed and lets nothing more through."""
@@ -68,6 +70,7 @@ class RunState:
         self._filtered(lambda: self.filters.feed(first_events[0]))
         for event in first_events:
             session.apply(event)
+        self.calls = Calls(session.history)
 
     def refuse(self) -> RunEnd:
         """Ends a run that could not start."""
@@ -100,6 +103,8 @@ class RunState:
             self._inner_ends[subagent_id] = event.model_copy(update={"pending_call_ids": pending})
             return []
         event = self._completed(event, subagent_id)
+        if isinstance(event, ToolResult) and self._is_answered(event):
+            return []
         if isinstance(event, LlmResponse):
             self._inner_ends.pop(event.subagent_id, None)
         elif isinstance(event, ToolResult) and (inner_end := self._inner_ends.get(event.subagent_id)):
@@ -159,10 +164,9 @@ class RunState:
         if isinstance(event, ToolResult | Interrupt | SubagentStart) and event.call_id:
             filled["call_id"] = self._own_call_id(event.call_id, getattr(event, field) or subagent_id)
             if isinstance(event, ToolResult):
-                branch = self.session.current
-                call = branch.unanswered.get(filled["call_id"])
-                filled["name"] = event.name or (call.name if call else None)
-                filled["private"] = event.private or branch.marks.get(filled["call_id"], ())
+                made = self.find_call(filled["call_id"], event.subagent_id or subagent_id)
+                filled["name"] = event.name or (made.call.name if made else None)
+                filled["private"] = event.private or (made.turn.private if made else ())
         elif isinstance(event, Checkpoint):
             filled["messages"] = len(self.session.history)
         elif isinstance(event, SubagentEnd) and (outcome := self._outcomes.get(event.subagent_id)):
@@ -173,12 +177,19 @@ class RunState:
         is_changed = any(getattr(event, name) != value for name, value in filled.items())
         return event.model_copy(update=filled) if is_changed else event
 
+    def find_call(self, call_id: str, subagent_id: str | None) -> MadeCall | None:
+        """Finds a call by our id or its provider's. A subagent of an earlier run has none of its own."""
+        made = self.calls.find(call_id, subagent_id)
+        return made if made or subagent_id in self._outcomes else self.calls.find(call_id)
+
     def _own_call_id(self, call_id: str, subagent_id: str | None) -> str:
-        """Returns our id of the latest unanswered call that has this id, with us or with its provider."""
-        is_subagents = subagent_id is not None and subagent_id in self._outcomes
-        calls = (self._outcomes[subagent_id] if is_subagents else self.session.current).unanswered
-        renamed = (key for key in reversed(calls) if calls[key].provider_call_id == call_id)
-        return call_id if call_id in calls else next(renamed, call_id)
+        made = self.find_call(call_id, subagent_id)
+        return made.call.call_id if made else call_id
+
+    def _is_answered(self, result: ToolResult) -> bool:
+        """Tells a second result. An adapter publishes one at once, and the framework's stream repeats it."""
+        made = self.calls.find(result.call_id, result.subagent_id)
+        return made is not None and made.result is not None
 
     def _filtered(self, through_filters: Callable[[], list[Event]]) -> list[Event]:
         try:
@@ -203,6 +214,7 @@ class RunState:
                 self._outcomes.pop(event.subagent_id, None)
             for outcome in self._outcomes.values():
                 outcome.add(event)
+            self.calls.add(event)
             self.session.apply(event)
         return admitted
 

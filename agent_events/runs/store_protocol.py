@@ -5,7 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from agent_events.errors import StorageError
-from agent_events.events import Event, Failure, Interrupt, LlmResponse, Revision, RunEnd, ToolResult
+from agent_events.events import (
+    Checkpoint,
+    Event,
+    Failure,
+    Interrupt,
+    LlmResponse,
+    Revision,
+    RunEnd,
+    ToolResult,
+)
 from agent_events.history.session_state import SessionState
 
 Opener = Callable[[SessionState], Sequence[Event]]
@@ -58,7 +67,7 @@ def needs_commit(event: Event) -> bool:
     """Whether the event must be durable before subscribers hear of it."""
     if type(event) is LlmResponse:
         return not event.partial
-    return isinstance(event, (ToolResult, Interrupt, Revision, RunEnd))
+    return isinstance(event, (ToolResult, Interrupt, Checkpoint, Revision, RunEnd))
 
 
 def as_failed(event: Event, failure: Failure) -> Event:

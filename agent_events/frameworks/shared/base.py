@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 from agent_events.frameworks.shared.conversation import Conversation
+from agent_events.frameworks.shared.releases import Releases
 from agent_events.runs.agent import Agent
 from agent_events.runs.run import Run
 
@@ -19,6 +20,8 @@ class FrameworkAgent(Agent):
     """
 
     _source: ClassVar[str]
+    releases: ClassVar[tuple[Releases, ...]] = ()
+    """The framework's packages, each with the range that is tested. Any other release is refused."""
     _content_keys: ClassVar[tuple[str, ...]]
     """The keys under which the framework's memory holds what a user, a model or a tool made."""
 
@@ -27,6 +30,8 @@ class FrameworkAgent(Agent):
     ) -> None:
         if isinstance(state, str):
             raise TypeError(f"state takes a collection of keys, such as [{state!r}].")
+        for releases in self.releases:
+            releases.check()
         self._agent = agent
         self._context = context
         self._config = config

@@ -1,7 +1,8 @@
 """One run as a framework's adapter sees it: the memory, what is new, and the ways to publish."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
 from functools import reduce
@@ -11,20 +12,18 @@ from agent_events.core.logs import logger
 from agent_events.errors import AgentError
 from agent_events.events import (
     Answer,
-    Checkpoint,
+    Approval,
     InputMessage,
     Interrupt,
-    RunEnd,
     StateSnapshot,
     Step,
     ToolResult,
 )
-from agent_events.frameworks.shared.approvals import Approval
-from agent_events.frameworks.shared.decoder import as_json
+from agent_events.frameworks.shared.decoder import as_json, result_marks
 from agent_events.frameworks.shared.differences import applied, difference
-from agent_events.frameworks.shared.history import History, result_for
+from agent_events.frameworks.shared.history import NOT_APPROVED, UNKNOWN_FATE, History, result_for
 from agent_events.frameworks.shared.identifiers import Identifiers, put_back
-from agent_events.parts import ToolCall
+from agent_events.parts import File, ToolCall
 from agent_events.reading.options import Options
 from agent_events.reading.wrapping import running_loop
 from agent_events.runs.run import Run
@@ -59,11 +58,15 @@ class Conversation:
         self._history = History(run.history, 0)
         self._steps: list[str] = []
         self._progress = asyncio.Condition()
+        self._tool_starts: dict[str, float] = {}
+        self._call_ids: set[str] = set()
+        self._messages_read = 0
         self._unless_damaged(self._load)
 
     def _load(self) -> None:
-        chain = [each for each in self.run.checkpoints if (each.ids or {}).get("source") == self._source]
-        if not chain or chain[-1] is not self.run.checkpoint:
+        checkpoints = self.run.checkpoints
+        chain = [each for each in checkpoints if (each.ids or {}).get("source") == self._source]
+        if not chain or chain[-1] is not checkpoints[-1]:
             return
         start = max(at for at, each in enumerate(chain) if "set" in each.value)
         changes = (put_back(each.value, (each.ids or {})["taken"]) for each in chain[start:])
@@ -95,20 +98,92 @@ class Conversation:
         self._history = History(self.run.history, 0)
 
     async def save(self, memory: Any, ids: dict[str, Any] | None = None) -> None:
+        """Marks a step, and commits what has changed in the framework's whole `memory`, given as JSON.
+
+        The memory must hold every turn that is published so far. A result that it lacks is added on loading.
+        """
         await self._save({"memory": memory, "answers": []}, ids or {})
 
     async def _save(self, saved: dict[str, Any], ids: dict[str, Any]) -> None:
-        if self.run.keeps_checkpoints:
-            identifiers = Identifiers(self._content_keys, self.call_ids)
-            value = identifiers.take_from(difference(self._saved, as_json(saved)))
-            ids = {"source": self._source, "own": ids, "taken": identifiers.table}
-            await self.run.publish(Checkpoint(value=value, ids=ids))
+        if not self.run.keeps_checkpoints:
+            await self.run.save_step()
+            return
+        change = as_json(difference(self._saved, saved))
+        self._saved = applied(self._saved, change)  # a copy, so the adapter may go on changing its own
+        identifiers = Identifiers(self._content_keys, self.call_ids)
+        value = identifiers.take_from(change)
+        await self.run.save_step(value, ids={"source": self._source, "own": ids, "taken": identifiers.table})
 
     @property
     def call_ids(self) -> set[str]:
         """Our ids and the providers' of all the calls in the history."""
-        turns = (each for each in self.run.history if not isinstance(each, ToolResult))
-        return {call_id for turn in turns for call in turn.calls for call_id in _ids_of(call)}
+        history = self.run.history
+        for message in history[self._messages_read :]:
+            if not isinstance(message, ToolResult):
+                self._call_ids.update(call_id for call in message.calls for call_id in call.ids)
+        self._messages_read = len(history)
+        return self._call_ids
+
+    async def before_turn(self) -> None:
+        """Is awaited before each request to a model, in any event loop. A refusal fails the run."""
+        if self.run.is_stopping:
+            raise asyncio.CancelledError
+        if (loop := self.run.loop) and loop is not running_loop():  # a sync tool runs an agent of its own
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.run.before_turn(), loop))
+        else:
+            await self.run.before_turn()
+
+    async def perform(
+        self, framework_id: str, name: str, work: Callable[[], Awaitable[T]], *, cancellable: bool = True
+    ) -> T:
+        """Awaits a tool's `work`, once its call is committed. The work ends with `publish_result`.
+
+        A tool in a thread is not `cancellable`: after a stop its work goes on, and the run waits for it.
+        """
+        await self._until_published(framework_id)
+        made = self.run.find_call(framework_id)
+        call = made.call if made else ToolCall(call_id=framework_id, name=name, arguments="{}")
+        self._tool_starts[call.call_id] = time.monotonic()
+        return await self.run.perform(call, work, cancellable=cancellable)
+
+    async def publish_result(
+        self,
+        framework_id: str,
+        output: Any,
+        *,
+        files: Iterable[File] = (),
+        is_error: bool = False,
+        private: Iterable[str] = (),
+    ) -> None:
+        """Publishes a tool's result now. The copy that comes later in the framework's stream is dropped."""
+        if (made := self.run.find_call(framework_id)) is None:
+            return
+        started = self._tool_starts.pop(made.call.call_id, None)
+        await self.run.publish(
+            ToolResult(
+                call_id=made.call.call_id,
+                output=as_json(output),
+                files=tuple(files),
+                is_error=is_error,
+                duration=started and time.monotonic() - started,
+                author=made.turn.author,
+                private=result_marks((*made.turn.private, *private), made.call.name),
+            )
+        )
+
+    async def until(self, has_happened: Callable[[], bool]) -> None:
+        """Waits for the reader of the framework's stream, which may be behind the framework's own task."""
+        async with self._progress:
+            await self._progress.wait_for(has_happened)
+
+    async def _until_published(self, framework_id: str) -> None:
+        def is_open() -> bool:
+            made = self.run.find_call(framework_id)
+            return made is not None and made.result is None
+
+        with suppress(TimeoutError):  # a framework may run a tool for which no turn has a call
+            async with asyncio.timeout(_SECONDS_FOR_A_CALL):
+                await self.until(is_open)
 
     @property
     def is_resuming(self) -> bool:
@@ -123,11 +198,11 @@ class Conversation:
     @property
     def approvals(self) -> dict[str, Approval]:
         """The answers about calls, by each id that the framework may know the call by."""
-        by_call = {asked.call_id: Approval.of(answer) for asked, answer in self.answers}
+        by_call = {asked.call_id: answer.approval for asked, answer in self.answers}
         approvals: dict[str, Approval] = {}
         for call, result in self._history.known_calls():
             if call.call_id in by_call and not result:
-                approvals |= dict.fromkeys(_ids_of(call), by_call[call.call_id])
+                approvals |= dict.fromkeys(call.ids, by_call[call.call_id])
         return approvals
 
     async def waits_for_more(self) -> bool:
@@ -142,7 +217,7 @@ class Conversation:
             return False
         if self.run.answers:
             await self._save(self._saved | {"answers": as_json(self.answers)}, self.ids)
-        await self.run.turn([*still_open, RunEnd(outcome="input_required", pending_call_ids=pending)])
+        await self.run.pause(*still_open, pending=pending)
         return True
 
     def client_results(self, framework_ids: Iterable[str]) -> list[ToolResult]:
@@ -156,6 +231,11 @@ class Conversation:
             if call and result and self._history.is_new(result)
         ]
 
+    def repeats(self, framework_id: str) -> bool:
+        """Whether an open call of the memory is to run again, so that it must be left out of `catch_up`."""
+        call, result = self._history.find_call(framework_id)
+        return self.is_resuming and call is not None and result is None and call.name in self.run.repeatable
+
     async def catch_up(self, open_calls: Mapping[str, str]) -> list[InputMessage | ToolResult]:
         """Lists what the framework's memory lacks: results for its open calls, then the new messages.
 
@@ -163,9 +243,11 @@ class Conversation:
         so, since a model refuses a history without one.
         """
         results = []
+        declined = {asked.call_id for asked, answer in self.run.answers if not answer.approval.is_given}
         for framework_id, name in open_calls.items():
             call, found = self._history.find_call(framework_id)
-            result = result_for(call or ToolCall(call_id=framework_id, name=name, arguments="{}"), found)
+            why = NOT_APPROVED if call and call.call_id in declined else UNKNOWN_FATE
+            result = result_for(call or ToolCall(call_id=framework_id, name=name, arguments="{}"), found, why)
             if call and not found and self.is_resuming:
                 await self.run.publish(result)
             results.append(result.model_copy(update={"call_id": framework_id}))
@@ -197,7 +279,7 @@ class Conversation:
     async def publish_stream(self, stream: Any, relay: Relay, **options: Unpack[Options]) -> bool:
         """Publishes the agent's stream. Returns whether it finished or paused, and did not fail."""
         relayed = _Relayed(stream, relay, self._progress, self._answered_before_pause())
-        final = await self.run.turn(relayed, **options | {"source": self._source})
+        final = await self.run.read(relayed, **options | {"source": self._source})
         await self.set_steps(())
         return relayed.is_finished and not final.error
 
@@ -205,7 +287,7 @@ class Conversation:
         """Returns the ids of the calls that have a result. A resumed agent may run some of them again."""
         calls = list(self._history.known_calls()) if self.answers else []
         # A provider may use an id again, and then its latest call counts.
-        results = {call_id: result for call, result in reversed(calls) for call_id in _ids_of(call)}
+        results = {call_id: result for call, result in reversed(calls) for call_id in call.ids}
         return {call_id for call_id, result in results.items() if result}
 
     @property
@@ -217,19 +299,13 @@ class Conversation:
     async def subagent(self, name: str, call_id: str | None, *, is_nested: bool) -> AsyncIterator[None]:
         """Attributes a block to a subagent. It waits for the call, whose turn may not be read yet."""
         if call_id and not is_nested:
-            with suppress(TimeoutError):  # a framework may run a tool for which no turn has a call
-                async with asyncio.timeout(_SECONDS_FOR_A_CALL), self._progress:
-                    await self._progress.wait_for(lambda: self._has_published(call_id))
+            await self._until_published(call_id)
         async with self.run.subagent(name, call_id=call_id):
             yield
 
-    def _has_published(self, framework_id: str) -> bool:
-        call, result = History(self.run.history, len(self.run.history)).find_call(framework_id)
-        return call is not None and result is None
-
     async def publish_item(self, item: Any, started_at: float | None = None) -> None:
         """Publishes one whole response or event of a subagent's."""
-        await self.run.turn([item], source=self._source, started_at=started_at)
+        await self.run.read([item], source=self._source, started_at=started_at)
 
 
 class _Relayed:
@@ -259,7 +335,3 @@ class _Relayed:
                 raise error.__cause__ from None
             raise
         self.is_finished = True
-
-
-def _ids_of(call: ToolCall) -> list[str]:
-    return [call.call_id, *filter(None, [call.provider_call_id])]

@@ -12,7 +12,7 @@ from agent_events.events import Interrupt, LlmResponse, ToolResult
 from agent_events.parts import File, ToolCall
 from agent_events.reading.turn import TurnBuilder, Turns
 
-APPROVAL_SCHEMA = {
+APPROVAL_SCHEMA: dict[str, Any] = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
     "required": ["approved"],
@@ -45,13 +45,19 @@ def as_json(value: Any) -> Any:
             return str(value)
 
 
-def approval_request(call_id: str | None, name: str, arguments: Any, **fields: Any) -> Interrupt:
-    """Makes the interrupt that asks whether a call may run. `fields` replace the defaults."""
+def approval_request(
+    call_id: str | None, name: str, arguments: Any, *, editable: bool = False, **fields: Any
+) -> Interrupt:
+    """Makes the interrupt that asks whether a call may run. `fields` replace the defaults.
+
+    Only an `editable` one takes an answer with other arguments.
+    """
     arguments = as_json(arguments)
+    offered = APPROVAL_SCHEMA["properties"] | ({"editedArgs": {"type": "object"}} if editable else {})
     defaults: dict[str, Any] = {
         "message": f"Approve {name}({as_text(arguments)})?",
         "payload": {"name": name, "args": arguments},
-        "response_schema": APPROVAL_SCHEMA,
+        "response_schema": APPROVAL_SCHEMA | {"properties": offered},
     }
     given = {key: value for key, value in fields.items() if value}
     return Interrupt(reason="tool_call", call_id=call_id, **defaults | given)
@@ -146,12 +152,13 @@ class AgentRun:
                 is_error=is_error,
                 author=author or self._turns.options.get("author"),
                 subagent_id=subagent_id,
-                private=tuple(mark for mark in dict.fromkeys(private) if _hides_result(mark, name)),
+                private=result_marks(private, name),
             )
         )
         self._turns.request_starts()
 
 
-def _hides_result(mark: str, tool: str | None) -> bool:
-    kind, _, named = mark.partition(":")
-    return kind in ("all", "tool-calls", "tool-results") and named in ("", tool)
+def result_marks(marks: Iterable[str], tool: str | None) -> tuple[str, ...]:
+    """Picks the privacy marks that hide a result of this tool."""
+    hiding = {"all", "tool-calls", "tool-results", f"tool-calls:{tool}", f"tool-results:{tool}"}
+    return tuple(mark for mark in dict.fromkeys(marks) if mark in hiding)

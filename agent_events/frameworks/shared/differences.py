@@ -1,12 +1,23 @@
-"""The difference between two JSON values, so that a checkpoint stores only what a run changed.
+"""The difference between two JSON values, so that a checkpoint stores only what a step changed.
 
-Unlike JSON Patch, it takes linear time and has no paths in strings, which a redacting filter could damage.
+Unlike JSON Patch, it has no paths in strings, which a redacting filter could damage. A change is one of:
+
+- `{"set": value}`, which replaces the value.
+- `{"keys": {key: change}, "drop": [key]}`, for an object.
+- `{"keep": count, "add": [item]}`, for a list that was cut or extended at its end.
+- `{"pieces": [piece]}`, for any other list. A piece is `{"start", "stop"}`, a slice of the old list;
+  `{"at", "change"}`, an old item changed; or `{"set": item}`, a new one.
 """
 
 from typing import Any
 
+Change = dict[str, Any]
 
-def difference(old: Any, new: Any) -> dict[str, Any]:
+# Each search that fails reads the rest of the old list, so a list that is all new would take quadratic time.
+_FAILED_SEARCHES = 32
+
+
+def difference(old: Any, new: Any) -> Change:
     if isinstance(old, dict) and isinstance(new, dict):
         changed = (key for key in new if key not in old or old[key] != new[key])
         return {
@@ -14,17 +25,53 @@ def difference(old: Any, new: Any) -> dict[str, Any]:
             "drop": [key for key in old if key not in new],
         }
     if isinstance(old, list) and isinstance(new, list):
-        unequal = (at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
-        shared = next(unequal, min(len(old), len(new)))
-        return {"keep": shared, "add": new[shared:]}
+        shared = min(len(old), len(new))
+        if old[:shared] == new[:shared]:
+            return {"keep": shared, "add": new[shared:]}
+        return {"pieces": _pieces(old, new)}
     return {"set": new}
 
 
-def applied(old: Any, change: dict[str, Any]) -> Any:
+def _pieces(old: list[Any], new: list[Any]) -> list[Change]:
+    """Walks both lists. An item that is nowhere ahead in the old one is a change of the item in its place."""
+    pieces: list[Change] = []
+    at = failures = 0
+    ahead = (
+        0  # How many old items after `at` were taken as changed. They may yet turn up, after an insertion.
+    )
+    for item in new:
+        try:
+            found = old.index(item, at, len(old) if failures < _FAILED_SEARCHES else at + ahead + 1)
+        except ValueError:
+            source = at + ahead
+            is_edit = source < len(old) and isinstance(item, dict | list)
+            pieces.append(
+                {"at": source, "change": difference(old[source], item)} if is_edit else {"set": item}
+            )
+            failures += 1
+            at, ahead = (at, ahead + 1) if failures < _FAILED_SEARCHES else (source + 1, 0)
+            continue
+        if pieces and pieces[-1].get("stop") == found:
+            pieces[-1]["stop"] += 1
+        else:
+            pieces.append({"start": found, "stop": found + 1})
+        at, ahead, failures = found + 1, 0, 0
+    return pieces
+
+
+def applied(old: Any, change: Change) -> Any:
     """Returns the value that `change` was made from, given the same `old`, which is left as it is."""
     if "set" in change:
         return change["set"]
     if "keep" in change:
         return old[: change["keep"]] + change["add"]
+    if "pieces" in change:
+        return [item for piece in change["pieces"] for item in _items(old, piece)]
     kept = {key: value for key, value in old.items() if key not in change["drop"]}
     return kept | {key: applied(old.get(key), inner) for key, inner in change["keys"].items()}
+
+
+def _items(old: list[Any], piece: Change) -> list[Any]:
+    if "start" in piece:
+        return old[piece["start"] : piece["stop"]]
+    return [applied(old[piece["at"]], piece["change"]) if "at" in piece else piece["set"]]

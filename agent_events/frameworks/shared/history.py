@@ -7,6 +7,9 @@ from agent_events.frameworks.shared.conversions import left_out
 from agent_events.parts import File, Part, Reasoning, Text, ToolCall
 from agent_events.translators.shared.write import repair
 
+UNKNOWN_FATE = "No result: the run ended before this call was answered. The tool may or may not have run."
+NOT_APPROVED = "Not run: the user did not approve this call."
+
 
 class History:
     """A branch's messages, of which the framework already has the first `known`."""
@@ -55,8 +58,10 @@ class History:
         return new
 
 
-def result_for(call: ToolCall, result: ToolResult | None) -> ToolResult:
+def result_for(call: ToolCall, result: ToolResult | None, why: str = UNKNOWN_FATE) -> ToolResult:
     """Returns the call's result, or one that says why there is none."""
+    if result is None and call.status == "complete":
+        result = ToolResult(call_id=call.call_id, output=why, is_error=True)
     result = result or repair.missing_result(call)
     return result.model_copy(update={"name": call.name, "files": tuple(filter(_is_public, result.files))})
 

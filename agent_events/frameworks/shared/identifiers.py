@@ -11,6 +11,8 @@ from typing import Any
 _IDENTIFIER_KEY = re.compile(
     r"(^|_)ids?$|timestamp|signature|fingerprint|digest|duration|^encrypted_|^\$schema"
 )
+_NEW_VALUE_KEYS = ("set", "add", "pieces")
+"""Where a difference has the new value of an identifier that changed."""
 _PLACEHOLDER = "\ue000{}"
 
 
@@ -32,7 +34,8 @@ class Identifiers:
                 self.take_from(key): self.take_from(
                     item,
                     is_content=is_content or key in self._content_keys,
-                    is_identifier=not is_content and bool(_IDENTIFIER_KEY.search(key)),
+                    is_identifier=(is_identifier and key in _NEW_VALUE_KEYS)
+                    or (not is_content and bool(_IDENTIFIER_KEY.search(key))),
                 )
                 for key, item in value.items()
             }
