@@ -39,7 +39,7 @@ _OTHER_FRAMEWORKS = {
 
 
 def as_agent(obj: Any) -> Any:
-    """Puts a framework's object in its adapter, and returns a function of a run as it is.
+    """Puts a framework's object in its adapter, and returns a function of a run, or None, as it is.
 
     Raises `UnsupportedAgent` for anything else.
     """
@@ -53,7 +53,7 @@ def as_agent(obj: Any) -> Any:
             f"There is no adapter for {framework}'s {type(obj).__name__}. Serve it over AG-UI or A2A as a "
             "RemoteAgent, or call it from a function `async def agent(run)`."
         )
-    if not _takes_a_run(obj):
+    if obj is not None and not _takes_a_run(obj):
         name = getattr(obj, "__qualname__", f"A {type(obj).__name__}")
         raise UnsupportedAgent(f"{name} is neither a framework's agent nor a function of one run.")
     return obj
