@@ -79,25 +79,26 @@ def _without_content(
     """Reads a span of the log. Revisions and runs' bounds are real; a message keeps its id, role and mark."""
     messages, events = tables.messages.c, tables.events.c
     log: dict[int, Event] = {}
-    history = sa.select(messages.seq, messages.id, messages.role, _is_input(messages.body)).where(
+    for table in (messages, events):
+        inputs = sa.select(table.seq).where(
+            table.session_id == session_id,
+            table.seq.between(first, last),
+            sa.func.substr(table.body, 1, len(_INPUT_BODY)) == _INPUT_BODY,
+        )
+        log |= dict.fromkeys(connection.scalars(inputs), _ANY_OTHER_INPUT)
+    history = sa.select(messages.seq, messages.id, messages.role).where(
         messages.session_id == session_id, messages.seq.between(first, last), messages.subagent_id.is_(None)
     )
-    for seq, message_id, role, is_input in connection.execute(history):
+    for seq, message_id, role in connection.execute(history):
         log[seq] = InputMessage(
-            message_id=message_id, role="user" if role == "user" else "assistant", is_input=bool(is_input)
+            message_id=message_id, role="user" if role == "user" else "assistant", is_input=seq in log
         )
-    in_span = events.session_id == session_id, events.seq.between(first, last)
-    other_input = sa.select(events.seq).where(*in_span, _is_input(events.body))
-    log |= dict.fromkeys(connection.scalars(other_input), _ANY_OTHER_INPUT)
     kind = damage.kind_of_event(tables).label("kind")
     bounds = sa.select(*events["session_id", "run_id", "seq", "body"], kind).where(
-        *in_span,
+        events.session_id == session_id,
+        events.seq.between(first, last),
         events.type.in_(("run_start", "run_end", "revision")),
     )
     for row in connection.execute(bounds):
         log[row.seq] = damage.read(row)
     return ((seq, log.get(seq, _ANY_OTHER)) for seq in range(first, last + 1))
-
-
-def _is_input(body: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-    return sa.func.substr(body, 1, len(_INPUT_BODY)) == _INPUT_BODY
