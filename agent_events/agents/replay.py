@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Unpack
 
+from agent_events.reading.framing import as_utf8
 from agent_events.reading.options import Options, check_options
 from agent_events.runs.agent import Agent
 from agent_events.runs.run import Run
@@ -20,7 +21,7 @@ class Replay(Agent):
 
     def __init__(self, files: Sequence[Path], *, delay: float = 0, **options: Unpack[Options]) -> None:
         check_options(options)
-        self._captures = [_AFTER_BLANK_LINE.split(file.read_bytes()) for file in files]
+        self._captures = [_AFTER_BLANK_LINE.split(b"".join(as_utf8([file.read_bytes()]))) for file in files]
         self._delay = delay
         self._options = options
 

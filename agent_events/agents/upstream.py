@@ -1,6 +1,6 @@
 """A model behind an HTTP API, as an agent."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from agent_events.agents.model_apis import api_at
 from agent_events.core import telemetry
 from agent_events.core.json import dump
 from agent_events.errors import RequestError
-from agent_events.http.client import Headers, HttpClient, Key, UpstreamRefusal, http_url
+from agent_events.http.client import Body, Headers, HttpClient, Key, UpstreamRefusal, http_url
 from agent_events.reading.options import Options, check_options
 from agent_events.request import Request
 from agent_events.runs.agent import Agent
@@ -32,8 +32,9 @@ class Upstream(Agent):
     with every request. `drop_fields`, `set_fields` and `cap_fields` change the request's body, by paths
     such as `output_config.effort`. `provider` names the provider in spans, where the URL does not tell it.
 
-    A request is tried again only while no byte of its answer has come. It fails after `timeout` seconds
-    of silence, however long it has run.
+    A request is tried up to `retries` more times while no byte of its answer has come: after a failed
+    connection, and for a chat client also after a 429 or a 5xx. It fails after `timeout` seconds of
+    silence, however long it has run.
     """
 
     is_model = True
@@ -86,7 +87,7 @@ class Upstream(Agent):
         with telemetry.asking(request, url.host, url.port):
             await run.last_turn(self._open_for(run, request), **options)
 
-    async def open(self, request: Request) -> AsyncIterator[bytes]:
+    async def open(self, request: Request) -> Body:
         """Asks the model, and returns the bytes of its answer. An agent may give this to `Run.turn`."""
         request = self._streamed(request)
         try:
@@ -99,19 +100,21 @@ class Upstream(Agent):
             route = route.format(model=quote((request.model or "").removeprefix("models/"), safe="@"))
         self._rules.apply(body)
         url = self._url(route).update_query(self._api.query) if self._api.query else self._url(route)
-        return await self._http.stream(url, dump(body), self._headers(request.headers))
+        # Only a request in a provider's protocol has `native`. Its client retries by itself.
+        headers, is_chat = self._headers(request.headers), request.native is None
+        return await self._http.stream(url, dump(body), headers, retries_refusals=is_chat)
 
     def _streamed(self, request: Request) -> Request:
         model = self.model or request.model
         return request.model_copy(update={"model": model, "stream": True, "include_usage": True})
 
-    async def _open_for(self, run: Run, request: Request) -> AsyncIterator[bytes]:
+    async def _open_for(self, run: Run, request: Request) -> Body:
         if request.native and request.native.data.get("n", 1) != 1:
             raise _invalid(
                 "A response here holds one choice, so n must be 1. Send one request for each.", "n"
             )
-        answer = await self.open(request)  # a subclass may change the request, or the bytes
-        run.response_headers = getattr(answer, "headers", {})
+        answer = await self.open(request)
+        run.response_headers = answer.headers
         return answer
 
     async def models(self) -> list[str]:

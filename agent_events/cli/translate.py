@@ -12,6 +12,7 @@ from agent_events.cli.terminal import Prices, TablePrefix, fail, write_frames
 from agent_events.core import registry
 from agent_events.events import Event, Failure, LlmResponse, RunEnd
 from agent_events.reading.encoding import Encoder
+from agent_events.reading.framing import as_utf8
 from agent_events.reading.options import Options, check_options
 from agent_events.reading.wrapping import wrap
 
@@ -83,7 +84,7 @@ def _target_options(target: str, session: str | None, options: Options) -> dict[
 def _reads(file: BinaryIO) -> Iterator[bytes]:
     """Yields whatever has arrived, without waiting for a full buffer."""
     unbuffered = getattr(file, "raw", file)
-    return iter(lambda: unbuffered.read(_READ_BYTES), b"")
+    return as_utf8(iter(lambda: unbuffered.read(_READ_BYTES), b""))
 
 
 class _Output:

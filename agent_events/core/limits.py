@@ -14,8 +14,9 @@ class Limits:
     Past any of them, the turn ends at once with a `limit_exceeded` error that names it.
     """
 
-    frame_bytes: int = 64 * MIB
-    turn_bytes: int = 256 * MIB
+    frame_bytes: int = 32 * MIB
+    """As large as a turn, since a whole response is one frame."""
+    turn_bytes: int = 32 * MIB
     calls: int = 1024
     json_depth: int = 128
 

@@ -1,7 +1,9 @@
 """The package's logger, and the keeping of API keys and of what filters remove out of logs and spans."""
 
 import logging
+from dataclasses import dataclass, field
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from agent_events.core.transform import Transforms, transformed
 from agent_events.errors import TransformError
@@ -12,22 +14,32 @@ logger = logging.getLogger("agent_events")
 
 # A stand-in such as `none` is too short to tell from words.
 _KEY_CHARACTERS = 8
-_keys: set[str] = set()
+_secrets: "WeakValueDictionary[str, Secret]" = WeakValueDictionary()
 # These hold for the whole process, since a run's work is also logged from other tasks and threads.
 _filters_by_run: dict[object, Transforms] = {}
 
 E = TypeVar("E", bound=Event)
 
 
-def conceal(key: str) -> None:
-    """Keeps a key out of every failure and of our log, since providers quote a wrong key back."""
-    if len(key) >= _KEY_CHARACTERS:
-        _keys.add(key)
+@dataclass(frozen=True)
+class Secret:
+    """A key that is concealed for as long as anything holds this object. `conceal` makes one."""
+
+    key: str = field(repr=False)
+
+
+def conceal(key: str) -> Secret:
+    """Keeps a key out of every failure and of our log, since providers quote a wrong key back.
+
+    Hold the result while the key is in use. Once nothing does, the key is forgotten.
+    """
+    return _secrets.setdefault(key, Secret(key)) if len(key) >= _KEY_CHARACTERS else Secret(key)
 
 
 def without_keys(text: str) -> str:
-    for key in _keys:
-        text = text.replace(key, "[redacted]")
+    for reference in _secrets.valuerefs():  # a copy, since another thread may add one
+        if secret := reference():
+            text = text.replace(secret.key, "[redacted]")
     return text
 
 
@@ -71,7 +83,7 @@ def _safe_text(text: str) -> str:
 
 
 def _make_safe(record: logging.LogRecord) -> bool:
-    if _keys or _filters_by_run:
+    if _secrets or _filters_by_run:
         record.msg, record.args = _safe_text(record.getMessage()), None
         if record.exc_info:
             record.exc_text = _safe_text(logging.Formatter().formatException(record.exc_info))

@@ -6,15 +6,17 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from time import monotonic
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from opentelemetry import propagate
 from yarl import URL
 
 from agent_events.core.json import parse_object
-from agent_events.core.logs import conceal, logger
+from agent_events.core.limits import DEFAULT_LIMITS
+from agent_events.core.logs import Secret, conceal, logger, without_keys
 from agent_events.errors import StreamFault
+from agent_events.http.proxies import proxy_for
+from agent_events.http.retries import backoff, wait_after_refusal
 
 Key = str | Callable[[], str | Awaitable[str]] | None
 """An API key, or a function that gives the current one. The function is called for every request."""
@@ -23,8 +25,9 @@ Headers = Mapping[str, str]
 
 _ERROR_BODY_BYTES = 64 * 1024
 _CONNECT_SECONDS = 10
-_FIRST_BACKOFF_SECONDS = 0.25
-_TRANSIENT_STATUSES = (502, 503, 504)
+# How long an idle connection is kept. A server may close it just as we use it, which fails a request that
+# cannot be sent again, so such a client lets go before any common server does.
+_IDLE_SECONDS, _IDLE_SECONDS_WITH_NO_RETRY = 15, 1
 _END_OF_BODY_SECONDS = 0.05
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
@@ -43,8 +46,9 @@ class UpstreamRefusal(Exception):
 class Body(AsyncIterator[bytes]):
     """The bytes of a response as they arrive. A read fails once it has waited `timeout` seconds."""
 
-    def __init__(self, response: aiohttp.ClientResponse, timeout: float) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, timeout: float, secrets: list[Secret]) -> None:
         self.headers: Headers = response.headers
+        self._secrets = secrets  # the answer may quote them, so they stay concealed while it is read
         self._response = response
         self._read = response.content.readany
         self._timeout = timeout
@@ -75,7 +79,7 @@ class Body(AsyncIterator[bytes]):
     async def wait_for_first_bytes(self) -> None:
         self._unread = await anext(self, b"")
 
-    async def text(self, limit: float = float("inf")) -> str:
+    async def text(self, limit: int = DEFAULT_LIMITS.frame_bytes) -> str:
         """Reads the rest, or about `limit` bytes of it, and closes the response."""
         data = bytearray()
         async for more in self:
@@ -126,26 +130,44 @@ class HttpClient:
         self._key = key
         self._key_header = key_header.lower()
         self._fixed_headers = _checked(headers or {})
-        self._proxy = _proxy_for(self.url)
+        self._proxy = proxy_for(self.url)
         self._timeout = timeout
         self._retries = retries
         self._session: aiohttp.ClientSession | None = None
-        if isinstance(key, str):
-            conceal(key.strip())
+        self._latest_key = conceal(key.strip() if isinstance(key, str) else "")
+        credentials = [value for name, value in self._fixed_headers.items() if _SECRET_HEADER.search(name)]
+        self._fixed_secrets = [
+            *(conceal(value.rpartition(" ")[2]) for value in credentials),
+            *(conceal(each.password) for each in (self.url, self._proxy) if each and each.password),
+        ]
+        if self.url.user is not None and "authorization" in self._headers({}, "key" if key else ""):
+            logger.warning("The user in the upstream's URL is not sent, since the key takes the same header.")
+            self.url = self.url.with_user(None)
 
-    async def stream(self, url: URL, body: bytes, headers: Headers | None = None) -> Body:
-        """Posts `body`, and returns once the answer's first bytes have come. Until then it may try again."""
-        attempt = 0
-        while True:
+    async def stream(
+        self, url: URL, body: bytes, headers: Headers | None = None, *, retries_refusals: bool = False
+    ) -> Body:
+        """Posts `body`, and returns once the answer's first bytes have come.
+
+        Until then it tries again after a failed connection, and with `retries_refusals` after a passing
+        refusal such as a 429.
+        """
+        for attempt in range(self._retries):
             try:
-                answer = await self.send("POST", url, body, headers)
-                await answer.wait_for_first_bytes()
-                return answer
-            except (aiohttp.ClientError, UpstreamRefusal) as error:
-                if attempt >= self._retries or not _is_transient(error):
+                return await self._begin(url, body, headers)
+            except aiohttp.ClientError:
+                await asyncio.sleep(backoff(attempt))
+            except UpstreamRefusal as refusal:
+                wait = wait_after_refusal(refusal.status_code, refusal.headers, attempt)
+                if wait is None or not retries_refusals:
                     raise
-            await asyncio.sleep(_FIRST_BACKOFF_SECONDS * 2**attempt)
-            attempt += 1
+                await asyncio.sleep(wait)
+        return await self._begin(url, body, headers)
+
+    async def _begin(self, url: URL, body: bytes, headers: Headers | None) -> Body:
+        answer = await self.send("POST", url, body, headers)
+        await answer.wait_for_first_bytes()
+        return answer
 
     async def json(
         self, method: str, url: URL, body: bytes | None = None, headers: Headers | None = None
@@ -160,11 +182,12 @@ class HttpClient:
         """Sends one request, and returns once the headers of a successful answer have come."""
         try:
             async with asyncio.timeout(self._timeout) as limit:
+                key = await self._current_key()
                 response = await self._open_session().request(
                     method,
                     url,
                     data=body,
-                    headers=await self._headers(headers or {}),
+                    headers=self._headers(headers or {}, key.key),
                     proxy=self._proxy,
                     allow_redirects=False,
                 )
@@ -176,15 +199,14 @@ class HttpClient:
             if limit.expired():
                 raise _silence(self._timeout) from error
             raise
-        answer = Body(response, self._timeout)
+        answer = Body(response, self._timeout, [key, *self._fixed_secrets])
         if response.status < 300:
             return answer
         if response.status < 400:
             response.close()
             raise StreamFault("redirected", "The upstream answered with a redirect, which is not followed.")
-        raise UpstreamRefusal(
-            response.status, _error_body(await answer.text(_ERROR_BODY_BYTES)), response.headers
-        )
+        said = without_keys(await answer.text(_ERROR_BODY_BYTES))
+        raise UpstreamRefusal(response.status, _error_body(said), response.headers)
 
     async def aclose(self) -> None:
         if self._session:
@@ -193,28 +215,27 @@ class HttpClient:
 
     def _open_session(self) -> aiohttp.ClientSession:
         if self._session is None:
+            idle_seconds = _IDLE_SECONDS if self._retries else _IDLE_SECONDS_WITH_NO_RETRY
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds),
                 timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         return self._session
 
-    async def _headers(self, given: Headers) -> dict[str, str]:
+    def _headers(self, given: Headers, key: str) -> dict[str, str]:
         headers = {"content-type": "application/json", **{name.lower(): given[name] for name in given}}
-        if key := await self._current_key():
+        if key:
             headers[self._key_header] = f"Bearer {key}" if self._key_header == "authorization" else key
         propagate.inject(headers)
         return headers | self._fixed_headers
 
-    async def _current_key(self) -> str:
-        if not callable(self._key):
-            return (self._key or "").strip()
-        # A plain function may block while it renews a token.
-        key = self._key() if inspect.iscoroutinefunction(self._key) else await asyncio.to_thread(self._key)
-        current = (await key if inspect.isawaitable(key) else key).strip()
-        conceal(current)
-        return current
+    async def _current_key(self) -> Secret:
+        if callable(get := self._key):
+            # A plain function may block while it renews a token.
+            key = get() if inspect.iscoroutinefunction(get) else await asyncio.to_thread(get)
+            self._latest_key = conceal((await key if inspect.isawaitable(key) else key).strip())
+        return self._latest_key
 
 
 def http_url(url: str | URL) -> URL:
@@ -225,28 +246,11 @@ def http_url(url: str | URL) -> URL:
 
 
 def _checked(headers: Headers) -> dict[str, str]:
-    """Returns the headers under lower-case names, and keeps those that hold a credential out of the log."""
+    """Returns the headers under lower-case names."""
     checked = {name.strip().lower(): value.strip() for name, value in headers.items()}
-    for name, value in checked.items():
-        if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
-            raise ValueError("A header needs a name with no spaces, and a value on one line.")
-        if _SECRET_HEADER.search(name):
-            conceal(value.rpartition(" ")[2])
+    if not all(_HEADER_NAME.fullmatch(name) and value.isprintable() for name, value in checked.items()):
+        raise ValueError("A header needs a name with no spaces, and a value on one line.")
     return checked
-
-
-def _proxy_for(url: URL) -> str | None:
-    """Reads the proxy variables. aiohttp's `trust_env` would do so in a thread for each request."""
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    if not proxy.startswith("http"):
-        logger.warning("The proxy that the environment names is not an HTTP proxy, so it is not used.")
-        return None
-    conceal(URL(proxy).password or "")
-    return proxy
 
 
 def _silence(seconds: float) -> StreamFault:
@@ -258,15 +262,3 @@ def _error_body(text: str) -> dict[str, Any]:
     # Gemini puts its error in an array, and a proxy's page says nothing that its status does not.
     said = text if text and not text.startswith("<") else "The upstream refused."
     return parse_object(text.removeprefix("[").removesuffix("]")) or {"message": said}
-
-
-def _is_transient(error: Exception) -> bool:
-    """Tells whether to try again. A refusal that says when or whether to retry is left to the client."""
-    if not isinstance(error, UpstreamRefusal):
-        return True
-    has_advice = "retry-after" in error.headers or "retry-after-ms" in error.headers
-    return (
-        error.status_code in _TRANSIENT_STATUSES
-        and not has_advice
-        and error.headers.get("x-should-retry") != "false"
-    )

@@ -10,7 +10,7 @@ from agent_events.core.limits import DEFAULT_LIMITS
 from agent_events.core.logs import logger, quotable
 from agent_events.errors import StreamFault
 from agent_events.events import Event
-from agent_events.reading.framing import END_MARKER, Capture, Transcoder, excerpt, unknown_format
+from agent_events.reading.framing import END_MARKER, Capture, excerpt, unknown_format
 from agent_events.reading.options import Options, check_options
 from agent_events.reading.turn import Decoder, Turns
 
@@ -41,8 +41,7 @@ class Reader:
         self._stopped = False
         self._ignored_a_response = False
         self._first_lines = ""
-        self._transcoder = Transcoder()
-        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self._times_chunks = telemetry.times_chunks()
         self._last_chunk: float | None = None
 
@@ -155,7 +154,7 @@ class Reader:
         self._split = self._capture.direct_feed
 
     def _take_plain_bytes(self, data: Any, *, last: bool = False) -> None:
-        self._frame(self._utf8.decode(self._transcoder.feed(_as_bytes(data), last=last), last))
+        self._frame(self._utf8.decode(_as_bytes(data), last))
 
     def _take_object(self, item: Any) -> None:
         self._frame(item if type(item) is dict or self._takes_objects(item) else plain(item))

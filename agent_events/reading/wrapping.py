@@ -1,6 +1,7 @@
 """`wrap`: the thin shell that owns iteration, closing and cancellation around a `Reader`."""
 
 import inspect
+import io
 import sys
 from collections.abc import (
     AsyncGenerator,
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from agent_events.core.logs import logger
 from agent_events.events import Event, LlmResponse
+from agent_events.reading.framing import as_utf8
 from agent_events.reading.options import Options
 from agent_events.reading.reader import Reader
 
@@ -151,7 +153,11 @@ def raising(error: Exception) -> Generator[Any, None, None]:
 
 def items_of(source: Any) -> Iterable[Any]:
     """Returns a stream's items. A whole response is a stream of one item."""
-    if isinstance(source, bytes | bytearray | memoryview | str | Mapping) or hasattr(source, "model_dump"):
+    if isinstance(source, io.BufferedReader | io.BytesIO):  # an open file
+        return as_utf8(source)
+    if isinstance(source, bytes):  # what a file held, perhaps
+        return tuple(as_utf8([source]))
+    if isinstance(source, bytearray | memoryview | str | Mapping) or hasattr(source, "model_dump"):
         return (source,)
     if not isinstance(source, Iterable):
         raise TypeError(f"Expected a stream, a response or a way to open one, not {type(source).__name__}.")

@@ -114,7 +114,8 @@ class Run:
         self.turn_hooks: list[Hook] = []
         """Awaited with the run at each `before_turn`."""
         self._request = request
-        self._limits = limits
+        self.limits = limits
+        """The bounds on each of the run's streams."""
         self._life = Lifecycle(self, start, owner, dispatcher, store, sent, reconcile)
 
     @property
@@ -245,7 +246,7 @@ class Run:
         author = subagent.name if subagent else self.author
         with self._life.span.current():
             reader = Reader(
-                {"author": author, "tools": self._request.tools, "limits": self._limits, **options}
+                {"author": author, "tools": self._request.tools, "limits": self.limits, **options}
             )
         reader.turns.share_ids(
             self._life.state.session.used_call_ids, self._life.state.session.used_message_ids

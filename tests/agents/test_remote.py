@@ -1,6 +1,7 @@
 """Remote agents behind our server: scripted ones, our own, and one on the A2A SDK's server."""
 
 import asyncio
+import hashlib
 import json
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,12 +17,13 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from agent_events import EventBus
+from agent_events import EventBus, Limits
 from agent_events.agents import RemoteAgent
 from agent_events.errors import AgentError
-from agent_events.events import Data, Interrupt, StateSnapshot
+from agent_events.events import Checkpoint, Data, Interrupt, StateSnapshot
 from agent_events.server import App
 from agent_events.testing import Script
+from agent_events.transforms import Redact
 from tests.support.conversations import CONVERSATIONS, RESULT, TOOL
 from tests.support.model import ANSWERS, ASKS, RESET, STALL, serving_model
 from tests.support.remote import outline, thread_behind, thread_on
@@ -315,10 +317,50 @@ async def test_a_regenerate_takes_a_new_thread_and_used_ids_are_replaced(db):
         await thread.send("Three")
         stored = await thread.stored()
     threads = [request.body["threadId"] for request in remote.requests]
-    assert threads[:2] == ["thread"] * 2 and threads[2] == threads[3] != "thread"
+    assert threads[0] == threads[1] != threads[2] == threads[3]
     assert [message["content"] for message in remote.requests[2].body["messages"]] == ["One", "A", "Two"]
     assert [each.text for each in stored] == ["One", "A", "Two", "C", "Three", "D"]
     assert stored[1].message_id == "m" and len({each.message_id for each in stored}) == 6
+
+
+async def test_a_new_thread_with_an_old_id_is_new_to_the_remote_too(db):
+    async with serving_model() as remote, thread_behind(remote.url, "ag-ui", db) as thread:
+        remote.script = [run_of(says("A")), run_of(says("B", "n"))]
+        await thread.send("One")
+        (await thread.http.delete("/ag-ui/threads/thread")).raise_for_status()
+        await thread.send("Two")
+    assert len({request.body["threadId"] for request in remote.requests}) == 2
+
+
+async def test_a_filter_leaves_the_remotes_ids_alone(db):
+    async with (
+        sdk_server() as remote,
+        thread_on(RemoteAgent(remote.url, protocol="a2a"), db, filters=Redact(r"\d")) as thread,
+    ):
+        await thread.send("Weather?")
+        await thread.send({"role": "tool", "toolCallId": "k", "content": "Oslo"})
+    first, second = remote.received
+    assert (second["contextId"], second["taskId"]) == (first["contextId"], first["taskId"])
+
+
+@pytest.mark.parametrize(("stored", "goes_on"), [("theirs", True), ("[redacted]", False)])
+async def test_ids_that_release_0_2_stored_go_on_unless_a_filter_rewrote_them(db, stored, goes_on):
+    async with serving_model() as remote, thread_behind(remote.url, "ag-ui", db) as thread:
+        value = {"remote": hashlib.sha256(remote.url.encode()).hexdigest()[:16], "thread_id": stored}
+        async with EventBus(thread.store).run("thread", "One") as run:
+            await run.publish(Checkpoint(value=value))
+        remote.script = [run_of(says("A"))]
+        await thread.send("Two")
+    assert (remote.requests[0].body["threadId"] == stored) == goes_on
+
+
+@each_protocol
+async def test_a_remotes_frames_obey_the_runs_limits(ours, db, protocol):
+    async with (
+        ours(lambda run: "word " * 2000, protocol) as url,
+        thread_on(RemoteAgent(url, protocol=protocol), db, limits=Limits(frame_bytes=5000)) as thread,
+    ):
+        assert "frame_bytes=5000" in (await thread.send("Hi"))["message"]
 
 
 @each_protocol

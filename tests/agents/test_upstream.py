@@ -1,16 +1,19 @@
 """How `Upstream` reaches a model: URLs, keys, headers, proxies and an operator's changes to the body."""
 
 import asyncio
+import gc
 import itertools
 
 import pytest
 from aiohttp import web
 
 from agent_events import EventBus, wrap
+from agent_events.core.logs import without_keys
 from agent_events.http import client as http
 from agent_events.server import Upstream
 from agent_events.translators.history import read_request
-from tests.support.model import serving_model
+from tests.support.model import says, serving_model
+from tests.support.threads import run_input
 from tests.support.turns import chunk, sse
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
@@ -81,20 +84,70 @@ async def test_a_key_function_is_called_for_each_request(model, is_async):
     assert [sent.headers["authorization"] for sent in model.requests] == ["Bearer token-0", "Bearer token-1"]
 
 
-@pytest.mark.parametrize(("no_proxy", "counts"), [("", (1, 0)), ("127.0.0.1", (0, 1))])
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
-async def test_the_proxy_variables_are_followed(model, monkeypatch, variable, no_proxy, counts):
+async def test_a_proxy_gets_the_requests_for_other_machines_and_none_for_this_one(
+    model, monkeypatch, variable
+):
     async with serving_model() as proxy:
         monkeypatch.setenv(variable, proxy.url)
-        monkeypatch.setenv("no_proxy", no_proxy)
+        monkeypatch.setenv(variable.lower(), proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        await ask(Upstream("http://model.invalid"))
         await ask(Upstream(model.url))
-    assert (len(proxy.requests), len(model.requests)) == counts
+    assert [sent.headers["host"] for sent in proxy.requests] == ["model.invalid"]
+    assert len(model.requests) == 1
 
 
-async def test_a_socks_proxy_is_passed_over_with_a_warning(model, monkeypatch, caplog):
-    monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:1")
-    await ask(Upstream(model.url))
-    assert "not an HTTP proxy" in caplog.text
+async def test_a_key_wins_over_a_user_in_the_url(model, caplog):
+    await ask(Upstream(model.url.replace("//", "//ann:pass@"), key="made-up"))
+    assert model.requests[0].headers["authorization"] == "Bearer made-up"
+    assert "is not sent" in caplog.text
+
+
+async def test_a_rotated_key_is_concealed_while_its_answer_is_read_and_then_forgotten(model):
+    keys, goes_on = (f"rotating-{number}-key" for number in itertools.count()), asyncio.Event()
+    upstream, request = Upstream(model.url, key=lambda: next(keys)), read_request(HELLO, "openai-chat")
+    model.script = [[says("Hi"), goes_on, sse({"error": {"message": "Expired: rotating-0-key"}})]]
+    slow = wrap(await upstream.open(request))
+    for _ in range(3):
+        await (await upstream.open(request)).text()
+    goes_on.set()
+    *_, final = [event async for event in slow]
+    assert final.error.message == "Expired: [redacted]"
+    await upstream.aclose()
+    gc.collect()
+    assert without_keys("rotating-1-key rotating-3-key") == "rotating-1-key [redacted]"
+
+
+def refusal(status, **headers):
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return web.json_response({"error": {"message": "Busy."}}, status=status, headers=named)
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "tries"),
+    [
+        (529, {}, 2),
+        (500, {}, 2),
+        (429, {"retry_after": "0"}, 2),
+        (429, {"retry_after": "3600"}, 1),
+        (503, {"x_should_retry": "false"}, 1),
+        (400, {}, 1),
+    ],
+)
+async def test_a_passing_refusal_is_retried_for_a_chat_client(model, serve, status, headers, tries):
+    model.script = [refusal(status, **headers)]
+    answer = await (await serve()).post("/ag-ui", json=run_input())
+    assert len(model.requests) == tries
+    assert ("RUN_ERROR" in answer.text) == (tries == 1)
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "messages", "responses"])
+async def test_a_providers_client_gets_the_refusal_at_once(model, serve, route):
+    model.script = [refusal(503)]
+    body = {"model": "m", "input": "Hi"} if route == "responses" else HELLO | {"max_tokens": 9}
+    assert (await (await serve()).post(f"/v1/{route}", json=body)).status_code == 503
+    assert len(model.requests) == 1
 
 
 async def test_a_connection_is_used_again_though_its_body_ends_after_the_last_frame(monkeypatch):

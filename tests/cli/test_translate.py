@@ -47,6 +47,15 @@ def test_it_streams_as_it_reads_and_fails_on_a_cut(tmp_path, stored):
         assert (process.wait(), b"truncated" in process.stderr.read()) == (1, True)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("source", ["text", "auto"])
+def test_a_file_reads_however_it_was_saved(tmp_path, encoding, source):
+    saved = "Grüße" if source == "text" else sse(chunk("stop", content="Grüße")).decode()
+    (path := tmp_path / "saved.txt").write_text(saved, encoding)
+    done = command("translate", path, "--from", source, "--to", "events")
+    assert json.loads(done.stdout.splitlines()[-1])["parts"][0]["text"] == "Grüße"
+
+
 def test_options_reach_the_decoder(tmp_path):
     tools = tmp_path / "tools.json"
     tools.write_text(json.dumps([{"name": "f", "parameters": {"properties": {"n": {"type": "integer"}}}}]))

@@ -5,6 +5,7 @@ The model is tiny and its template steers it, so these tests assert on structure
 
 import asyncio
 import os
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
@@ -38,24 +39,20 @@ async def llama_url(tmp_path_factory):
         await process.wait()
 
 
-class SteeredUpstream(Upstream):
+def steered(request, protocol):
     """Forbids `<` after a tool's result, or this model would call the tool again."""
-
-    async def open(self, request):
-        if request.messages[-1].role == "tool":
-            bias = Native(issuer=self.protocol, data={"logit_bias": [["<", False]]})
-            # llama.cpp's Anthropic route ignores the bias, but with no tools it reads no call.
-            steering = {"tools": ()} if self.protocol == "anthropic" else {"native": bias}
-            request = request.model_copy(update=steering)
-        return await super().open(request)
+    if request.messages[-1].role != "tool":
+        return request
+    bias = Native(issuer=protocol, data={"logit_bias": [["<", False]]})
+    # llama.cpp's Anthropic route ignores the bias, but with no tools it reads no call.
+    return request.model_copy(update={"tools": ()} if protocol == "anthropic" else {"native": bias})
 
 
 @pytest.mark.parametrize(("client", "protocol"), PAIRS)
 async def test_a_two_turn_tool_conversation(llama_url, tmp_path, client, protocol):
-    app = App(
-        SteeredUpstream(llama_url, protocol=protocol, model="smol", dialect="engine"), tmp_path / "x.db"
-    )
-    async with serving(app) as url:
+    model = Upstream(llama_url, protocol=protocol, model="smol", dialect="engine")
+    app = App(lambda run: model.open(steered(run.request, protocol)), tmp_path / "x.db")
+    async with aclosing(model), serving(app) as url:
         (name, arguments), answer = await CONVERSATIONS[client](url)
         second, first = [stored.message for stored in await app.bus.store.turns()]
 

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import json
 import re
 
@@ -74,7 +75,8 @@ def test_every_layout_saved_in_every_way(name, layout):
     expected = comparable(final_of([sample.data]))
     for way, save in SAVINGS.items():
         data = save(LAYOUTS[layout](sample.data, sample.frames))
-        for pieces in ([data], cut(data, 1), data.splitlines(keepends=True)):
+        streams = () if b"\0" in data else ([data], cut(data, 1), data.splitlines(keepends=True))
+        for pieces in (data, io.BytesIO(data), *streams):  # only a file may be other than UTF-8
             assert comparable(final_of(pieces)) == expected, way
 
 

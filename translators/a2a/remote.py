@@ -57,7 +57,7 @@ class A2aRemote:
     async def _frames(self, task: "_Task") -> AsyncGenerator[Json, None]:
         response = await (await self._found_endpoint()).send(task.message())
         is_remembered = bool(task.id)
-        async with aclosing(frames_of(response)) as frames:
+        async with aclosing(frames_of(response, task.exchange.run.limits)) as frames:
             async for frame in frames:
                 kind, body = payload_of(frame) or ("", frame)
                 task.note(kind, body)

@@ -30,7 +30,8 @@ class AgUiRemote:
         # A thread that waits for an answer may take nothing else, so a user who moves on needs a new one.
         if any(answer.cancelled for answer in answers) and any(each.role == "user" for each in run.input):
             thread_id, answers = None, []
-        thread_id = thread_id or _new_thread_id(exchange)
+        # Never the session's own id: the remote may remember a deleted thread, or another owner's, by it.
+        thread_id = thread_id or new_id()
         await exchange.remember(thread_id=thread_id)
         body = {
             "threadId": thread_id,
@@ -57,7 +58,7 @@ class AgUiRemote:
         response = await self._http.stream(self._http.url, dump(body), {"accept": "text/event-stream"})
         goes_on_alone = False
         try:
-            async with aclosing(frames_of(response)) as events:
+            async with aclosing(frames_of(response, exchange.run.limits)) as events:
                 async for event in events:
                     kind = event.get("type")
                     if kind == "RUN_STARTED":  # the decoder takes nothing again that the run's input held
@@ -79,18 +80,6 @@ class AgUiRemote:
                 await cancel_remotely(
                     self._http.json("POST", url.with_path(path, encoded=True, keep_query=True))
                 )
-
-
-def _new_thread_id(exchange: Exchange) -> str:
-    """Returns the session's own id for its first run, so that operators find one thread on both sides.
-
-    An owner chooses that id, so it must not reach a thread that the remote may keep for someone else.
-    """
-    run = exchange.run
-    is_first = not (
-        run.checkpoint or run.has_branched or any(each.role == "assistant" for each in run.history)
-    )
-    return run.session_id if is_first and run.owner is None and not exchange.is_subagent else new_id()
 
 
 def _stops_short(event: Json) -> bool:

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from yarl import URL
 
-from agent_events.core.limits import DEFAULT_LIMITS
+from agent_events.core.json import as_text
+from agent_events.core.limits import Limits
 from agent_events.core.logs import logger
 from agent_events.events import Checkpoint, LlmResponse
 from agent_events.http.client import Body, HttpClient
@@ -40,16 +41,22 @@ class Exchange:
         checkpoint = self.run.checkpoint
         if self.is_subagent or self.run.has_branched or checkpoint is None:
             return {}
-        value = checkpoint.value
-        return value if isinstance(value, dict) and value.get("remote") == self._remote_key() else {}
+        ids = checkpoint.ids or _ids_in_value(checkpoint)
+        return ids if ids.get("remote") == self._remote_key() else {}
 
     async def remember(self, **ids: Any) -> None:
         if self.run.keeps_checkpoints:
-            await self.run.publish(Checkpoint(value={"remote": self._remote_key(), **ids}))
+            await self.run.publish(Checkpoint(ids={"remote": self._remote_key(), **ids}))
 
     def _remote_key(self) -> str:
         """Tells this remote from another. The URL itself may hold a credential, so it is not stored."""
         return hashlib.sha256(str(self.url.with_user(None).with_query(None)).encode()).hexdigest()[:16]
+
+
+def _ids_in_value(checkpoint: Checkpoint) -> Json:
+    """Reads a checkpoint of release 0.2. An id that a filter rewrote there may be another thread's too."""
+    value = checkpoint.value
+    return value if isinstance(value, dict) and "[redacted]" not in as_text(value) else {}
 
 
 class Remote(Protocol):
@@ -67,10 +74,10 @@ async def cancel_remotely(request: Awaitable[object]) -> None:
         logger.warning("Could not stop the remote agent: %r", error)
 
 
-async def frames_of(body: Body) -> AsyncGenerator[Json, None]:
+async def frames_of(body: Body, limits: Limits) -> AsyncGenerator[Json, None]:
     """Yields the JSON objects of a response, which is a stream or one document, and then closes it."""
     frames: list[Any] = []
-    capture = Capture(frames.append, DEFAULT_LIMITS)
+    capture = Capture(frames.append, limits)
     try:
         is_open = True
         while is_open:

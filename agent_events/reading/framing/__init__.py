@@ -1,7 +1,7 @@
-"""Splits bytes into JSON frames, however they were chunked, encoded or saved."""
+"""Splits bytes into JSON frames, however they were chunked or saved."""
 
 from agent_events.reading.framing.capture import Capture, unknown_format
-from agent_events.reading.framing.charset import Transcoder
 from agent_events.reading.framing.frame import END_MARKER, excerpt
+from agent_events.reading.framing.saved import as_utf8
 
-__all__ = ["END_MARKER", "Capture", "Transcoder", "excerpt", "unknown_format"]
+__all__ = ["END_MARKER", "Capture", "as_utf8", "excerpt", "unknown_format"]

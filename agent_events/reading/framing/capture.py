@@ -1,18 +1,19 @@
 """Finds where a capture's body starts and how it is framed."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 
 from agent_events.core import registry
 from agent_events.core.failure_codes import is_retryable
 from agent_events.core.limits import Limits
 from agent_events.errors import StreamFault
-from agent_events.reading.framing.charset import Transcoder
 from agent_events.reading.framing.documents import DocumentSplitter
 from agent_events.reading.framing.frame import LINE_PREFIX, Sink, Splitter, excerpt
 from agent_events.reading.framing.sse import SseSplitter
 
 _PREAMBLE_BYTES = 64 * 1024
+_GZIP = b"\x1f\x8b"
 _BODY = re.compile(
     rb"""(?:\A|[\r\n])(?:\xef\xbb\xbf)?[ \t]*+(?:
         (?P<sse>data:|event:|error:)
@@ -23,7 +24,7 @@ _BODY = re.compile(
     % LINE_PREFIX,
     re.VERBOSE,
 )
-_STATUS_LINE = re.compile(rb"(?:\A|[\r\n])(?:< )?HTTP/[\d.]+ +(\d{3})")
+_STATUS_LINE = re.compile(rb"(?:\A|[\r\n])(?:\xef\xbb\xbf)?(?:< )?HTTP/[\d.]+ +(\d{3})")
 _COMMENT_LINES = re.compile(rb"(?:\A|(?<=[\r\n])):[^\r\n]*[\r\n]+")
 
 
@@ -36,7 +37,6 @@ class Capture:
         self._splitter: Splitter | None = None
         self._sink = sink
         self._limits = limits
-        self._transcoder = Transcoder()
         self._preamble = bytearray()
         self._searched = 0
 
@@ -46,11 +46,10 @@ class Capture:
 
     @property
     def direct_feed(self) -> Callable[[bytes], None] | None:
-        """A quicker `feed`, once the body has begun and is known to be UTF-8."""
-        return self._splitter.feed if self._splitter and self._transcoder.is_plain else None
+        """A quicker `feed`, once the body has begun."""
+        return self._splitter.feed if self._splitter else None
 
-    def feed(self, data: bytes, *, last: bool = False) -> None:
-        data = self._transcoder.feed(data, last=last)
+    def feed(self, data: bytes) -> None:
         if self._splitter is None:
             data = self._find_body(data)
         if self._splitter is not None:
@@ -58,10 +57,9 @@ class Capture:
 
     def close(self) -> bool:
         """Ends the input, and returns whether it ended inside a frame."""
-        self.feed(b"", last=True)
         if self._splitter is not None:
             return self._splitter.close()
-        rest = b"".join(_COMMENT_LINES.sub(b"", self._preamble + b"\n").split())
+        rest = b"".join(_COMMENT_LINES.sub(b"", self._preamble.removeprefix(BOM_UTF8) + b"\n").split())
         if not any(start.startswith(rest) for start in (b"data:", b"event:", b"[{", b"{")):
             raise self._no_body()
         return bool(rest)
@@ -101,6 +99,8 @@ class Capture:
 
     def _no_body(self) -> StreamFault:
         seen = bytes(self._preamble).strip()
+        if seen.startswith(_GZIP):
+            return StreamFault("unknown_format", "The input is compressed with gzip. Decompress it first.")
         self._read_status(seen)
         if self.status:
             said = re.split(rb"\r?\n\r?\n", seen)[-1]

@@ -1,58 +1,45 @@
-"""OTLP export, set up from the standard `OTEL_*` variables."""
+"""Telemetry export, which OpenTelemetry's SDK sets up from the standard `OTEL_*` variables."""
 
 import os
 from contextlib import ExitStack
-from importlib.util import find_spec
+from functools import cache
 
-
-def _is_wanted(signal: str) -> bool:
-    exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "").lower()
-    endpoint = os.environ.get(
-        f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
-    )
-    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (exporter or endpoint):
-        return False
-    protocol = os.environ.get(
-        f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL", os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-    )
-    if exporter in ("", "otlp") and protocol not in (None, "", "http/protobuf"):
-        raise ValueError(f"OTLP is exported as http/protobuf only, not as {protocol}.")
-    return exporter in ("", "otlp")
-
-
-def wanted_signals() -> list[str]:
-    """Lists the signals that the environment asks to export.
-
-    Raises ValueError for an unsupported protocol, or if the exporter is not installed.
-    """
-    signals = [signal for signal in ("TRACES", "METRICS") if _is_wanted(signal)]
-    if signals and not (find_spec("opentelemetry.exporter") and find_spec("opentelemetry.sdk")):
-        raise ValueError("The OTEL_* variables ask for export. Install agent-events[otel].")
-    return signals
+from opentelemetry import metrics, trace
 
 
 def export_by_otlp() -> ExitStack:
-    """Starts the exporters that the environment asks for. Closing the stack flushes them."""
-    flushing, signals = ExitStack(), wanted_signals()
-    if not signals:
-        return flushing
-    from opentelemetry import metrics, trace
-    from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.metrics import MeterProvider
-    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    """Starts the exporters that the environment asks for. Closing the stack flushes them.
 
+    Raises ValueError if one of them is not installed.
+    """
+    flushing, variables = ExitStack(), os.environ
+    asked = []
+    for signal in ("TRACES", "METRICS"):
+        # The SDK wants each exporter named, while users expect an endpoint to be enough.
+        if variables.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or variables.get(
+            "OTEL_EXPORTER_OTLP_ENDPOINT"
+        ):
+            variables.setdefault(f"OTEL_{signal}_EXPORTER", "otlp")
+        asked.append(variables.get(f"OTEL_{signal}_EXPORTER", "").lower() not in ("", "none"))
+    if any(asked) and variables.get("OTEL_SDK_DISABLED", "").lower() != "true":
+        _configure_sdk()
+        for provider in (trace.get_tracer_provider(), metrics.get_meter_provider()):
+            if flush := getattr(provider, "force_flush", None):
+                flushing.callback(flush)
+    return flushing
+
+
+@cache  # a process has one set of providers
+def _configure_sdk() -> None:
+    os.environ.setdefault("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
     if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
         os.environ.setdefault("OTEL_SERVICE_NAME", "agent-events")
-    if "TRACES" in signals:
-        tracers = TracerProvider()
-        tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        trace.set_tracer_provider(tracers)
-        flushing.callback(tracers.shutdown)
-    if "METRICS" in signals:
-        meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())])
-        metrics.set_meter_provider(meters)
-        flushing.callback(meters.shutdown)
-    return flushing
+    try:
+        # This is the class on which every distribution of OpenTelemetry builds.
+        from opentelemetry.sdk._configuration import _OTelSDKConfigurator
+
+        _OTelSDKConfigurator().configure()  # type: ignore[no-untyped-call]
+    except (ImportError, RuntimeError) as error:
+        raise ValueError(
+            f"Cannot export as the OTEL_* variables ask: {error}. Is agent-events[otel] installed?"
+        ) from error

@@ -17,7 +17,7 @@ from agent_events.http.streaming import STALLED_SECONDS
 from agent_events.server.access import is_loopback
 from agent_events.server.app import DRAIN_SECONDS, App
 from agent_events.server.process.gc_tuning import collect_garbage
-from agent_events.server.process.otlp import export_by_otlp, wanted_signals
+from agent_events.server.process.otlp import export_by_otlp
 from agent_events.server.process.settings import Settings
 from agent_events.storage.db.keepalive import drop_when_silent
 
@@ -73,7 +73,7 @@ def check(settings: Settings) -> None:
     if not (is_loopback(flags["host"]) or flags.get("token") or flags.get("auth")):
         raise ValueError(f"Refusing to listen on {flags['host']} with neither --token nor --auth.")
     _Worker(settings)
-    wanted_signals()
+    export_by_otlp()
 
     async def open_store() -> None:
         async with settings.store():

@@ -65,7 +65,7 @@ async def test_a_refusal_keeps_its_status_in_the_callers_format(serve, model, st
 
 async def test_a_request_is_retried_only_before_its_first_byte(serve, model):
     client = openai_client((await serve()).url)
-    model.script = [refusal(503), [RESET], [sse(chunk("stop", content="Hi"))]]
+    model.script = [[RESET], [RESET], [sse(chunk("stop", content="Hi"))]]
     assert (await client.chat.completions.create(**HELLO)).choices[0].message.content == "Hi"
 
     model.script, texts = [[says("Half"), 0.05, RESET]], []
@@ -228,12 +228,3 @@ async def test_a_refusal_in_plain_text_keeps_its_cause(serve, model):
 async def test_what_an_agent_returns_is_a_turn_or_an_error(serve, returned, status):
     answer = await (await serve(lambda run: returned)).post("/v1/chat/completions", json=HELLO)
     assert (answer.status_code, '"Hi"' in answer.text) == (status, status == 200)
-
-
-async def test_a_subclass_of_upstream_changes_the_request_in_open(serve, model):
-    class Cooler(Upstream):
-        async def open(self, request):
-            return await super().open(request.model_copy(update={"temperature": 0.125}))
-
-    await (await serve(Cooler(model.url))).post("/v1/chat/completions", json=HELLO)
-    assert model.requests[0].body["temperature"] == 0.125
