@@ -19,6 +19,7 @@ from agent_events.events import (
 )
 from agent_events.history.reconcile import Opening, Reconciler, Sent
 from agent_events.history.session_state import SessionState
+from agent_events.runs import approvals
 from agent_events.runs.dispatcher import Dispatcher, R, SessionKey
 from agent_events.runs.publisher import Publisher
 from agent_events.runs.run_state import Phase, RunState
@@ -97,10 +98,13 @@ class Lifecycle(Generic[R]):
         self._dispatcher.started(self._run, partial(publisher.subscribe, SUBSCRIPTION_BYTES))
         for event in self._first_events:
             publisher.announce(event)
+        for revision in approvals.revisions(self.opening.answers, session):
+            self.accept(revision, None)
 
     def _decide_opening(self, session: SessionState) -> list[Event]:
         """Decides the run's start and input. The session does not change."""
         self.opening = self._reconcile(session, self._sent)
+        approvals.check_edits(self.opening.answers)
         start = self._start.model_copy(update={"trace_id": self.span.trace_id})
         self._first_events = self.opening.first_events(start)
         return self._first_events

@@ -109,8 +109,8 @@ def error(status, message):
 
 
 @asynccontextmanager
-async def strict_model():
-    model = StrictModel()
+async def strict_model(model=None):
+    model = model or StrictModel()
     async with serving_model(model.answer) as served:
         model.url = f"{served.url}/v1"
         yield model

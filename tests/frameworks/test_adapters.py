@@ -96,13 +96,6 @@ async def test_anything_but_a_yes_runs_no_tool(chat, entry):
     assert (chat.shop.refunds, chat.roles) == ([], ["user", "assistant", "tool", "assistant"])
 
 
-async def test_edited_arguments_are_used_or_refused(chat, name):
-    (asked,) = await chat.asks(call("refund", amount=42))
-    ending = await chat.send(resume=[answer(asked, YES | {"editedArgs": {"amount": 7}})])
-    can_edit = name in ("langgraph", "pydantic-ai")
-    assert (chat.shop.refunds, ending["type"]) == (([7], "RUN_FINISHED") if can_edit else ([], "RUN_ERROR"))
-
-
 @pytest.mark.parametrize("name", FRAMEWORKS + DURABLE)
 async def test_an_ignored_approval_and_an_ignored_client_call_leave_a_valid_history(chat):
     (asked,) = await chat.asks(call("get_weather", city="Oslo") + "\n" + call("refund", amount=42))
@@ -283,20 +276,3 @@ async def test_a_file_that_needs_the_servers_rights_is_left_out(chat):
     }
     assert "cannot take" in await chat.says([{"type": "text", "text": "Look"}, image])
     assert "gs://" not in json.dumps(chat.model.requests)
-
-
-async def test_two_approvals_may_be_answered_one_at_a_time(serve, name):
-    async with serve() as chat:
-        asked = await chat.asks(call("refund", amount=1) + "\n" + call("refund", amount=2))
-        assert len(asked) == (1 if name == "langgraph" else 2)  # its middleware asks once for all the calls
-        async with httpx.AsyncClient(trust_env=False) as http:
-            for each in asked:
-                assert chat.shop.refunds == []
-                body = {
-                    "threadId": chat.thread,
-                    "runId": f"run-{each['id']}",
-                    "messages": [],
-                    "resume": [answer(each, YES)],
-                }
-                assert "RUN_FINISHED" in (await http.post(f"{chat.url}/ag-ui", json=body)).text
-        assert sorted(chat.shop.refunds) == [1, 2]

@@ -128,7 +128,9 @@ class PydanticAiDecoder:
                 call_id, arguments = self._run.call_id(part.tool_call_id, part.tool_name), part.args_as_dict()
                 payload = {"name": part.tool_name, "args": arguments}
                 payload |= as_json(output.metadata.get(part.tool_call_id) or {})
-                self._turns.emit(approval_request(call_id, part.tool_name, arguments, payload=payload))
+                self._turns.emit(
+                    approval_request(call_id, part.tool_name, arguments, editable=True, payload=payload)
+                )
         elif not isinstance(output, str | None) and not (self._turns.final and self._turns.final.error):
             self._turns.emit(RunEnd(outcome="completed", result=as_json(output)))
 

@@ -73,7 +73,8 @@ class Conversation:
         saved: dict[str, Any] = reduce(applied, changes, {})
         self._saved = saved
         self.ids = (chain[-1].ids or {})["own"]
-        self._history = History(self.run.history, chain[-1].messages)
+        last_step = next(each for each in reversed(chain) if not (each.ids or {}).get("only_answers"))
+        self._history = History(self.run.history, last_step.messages)
         if self.is_resuming and self._brings_replies:
             held = [(Interrupt(**asked), Answer(**answer)) for asked, answer in saved["answers"]]
             self.answers = held + self.run.answers
@@ -112,7 +113,8 @@ class Conversation:
         self._saved = applied(self._saved, change)  # a copy, so the adapter may go on changing its own
         identifiers = Identifiers(self._content_keys, self.call_ids)
         value = identifiers.take_from(change)
-        await self.run.save_step(value, ids={"source": self._source, "own": ids, "taken": identifiers.table})
+        ids = {"source": self._source, "own": ids, "taken": identifiers.table}
+        await self.run.save_step(value, ids=ids | ({"only_answers": True} if saved["answers"] else {}))
 
     @property
     def call_ids(self) -> set[str]:
@@ -244,6 +246,8 @@ class Conversation:
         """
         results = []
         declined = {asked.call_id for asked, answer in self.run.answers if not answer.approval.is_given}
+        if declined and self._saved and not self.is_resuming:  # the user moved on between two answers
+            declined.update(asked.get("call_id") for asked, _ in self._saved["answers"])
         for framework_id, name in open_calls.items():
             call, found = self._history.find_call(framework_id)
             why = NOT_APPROVED if call and call.call_id in declined else UNKNOWN_FATE
