@@ -13,6 +13,7 @@ from agent_events.errors import AgentError
 from agent_events.events import (
     Answer,
     Approval,
+    Checkpoint,
     InputMessage,
     Interrupt,
     StateSnapshot,
@@ -98,23 +99,29 @@ class Conversation:
         self._saved, self.ids, self.answers = None, {}, []
         self._history = History(self.run.history, 0)
 
-    async def save(self, memory: Any, ids: dict[str, Any] | None = None) -> None:
+    async def save(self, memory: Any, ids: dict[str, Any] | None = None, *, may_stop: bool = True) -> None:
         """Marks a step, and commits what has changed in the framework's whole `memory`, given as JSON.
 
         The memory must hold every turn that is published so far. A result that it lacks is added on loading.
+        Without `may_stop` it is only committed, for a point at which other work has begun already.
         """
-        await self._save({"memory": memory, "answers": []}, ids or {})
+        await self._save({"memory": memory, "answers": []}, ids or {}, may_stop=may_stop)
 
-    async def _save(self, saved: dict[str, Any], ids: dict[str, Any]) -> None:
+    async def _save(self, saved: dict[str, Any], ids: dict[str, Any], *, may_stop: bool = True) -> None:
         if not self.run.keeps_checkpoints:
-            await self.run.save_step()
+            if may_stop:
+                await self.run.save_step()
             return
         change = as_json(difference(self._saved, saved))
         self._saved = applied(self._saved, change)  # a copy, so the adapter may go on changing its own
         identifiers = Identifiers(self._content_keys, self.call_ids)
         value = identifiers.take_from(change)
         ids = {"source": self._source, "own": ids, "taken": identifiers.table}
-        await self.run.save_step(value, ids=ids | ({"only_answers": True} if saved["answers"] else {}))
+        ids |= {"only_answers": True} if saved["answers"] else {}
+        if may_stop:
+            await self.run.save_step(value, ids=ids)
+        else:
+            await self.run.publish(Checkpoint(value=value, ids=ids))
 
     @property
     def call_ids(self) -> set[str]:
