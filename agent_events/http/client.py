@@ -105,7 +105,7 @@ class Body(AsyncIterator[bytes]):
         if left > 0:
             self._timer = asyncio.get_running_loop().call_later(left, self._check_silence)
         else:
-            self._response.content.set_exception(_silence(self._timeout))
+            self._response.content.set_exception(silence(self._timeout))
 
 
 class HttpClient:
@@ -131,7 +131,7 @@ class HttpClient:
         self._key_header = key_header.lower()
         self._fixed_headers = _checked(headers or {})
         self._proxy = proxy_for(self.url)
-        self._timeout = timeout
+        self.timeout = timeout
         self._retries = retries
         self._session: aiohttp.ClientSession | None = None
         self._latest_key = conceal(key.strip() if isinstance(key, str) else "")
@@ -181,7 +181,7 @@ class HttpClient:
     async def send(self, method: str, url: URL, body: bytes | None, headers: Headers | None = None) -> Body:
         """Sends one request, and returns once the headers of a successful answer have come."""
         try:
-            async with asyncio.timeout(self._timeout) as limit:
+            async with asyncio.timeout(self.timeout) as limit:
                 key = await self._current_key()
                 response = await self._open_session().request(
                     method,
@@ -197,9 +197,9 @@ class HttpClient:
             ) from None
         except TimeoutError as error:
             if limit.expired():
-                raise _silence(self._timeout) from error
+                raise silence(self.timeout) from error
             raise
-        answer = Body(response, self._timeout, [key, *self._fixed_secrets])
+        answer = Body(response, self.timeout, [key, *self._fixed_secrets])
         if response.status < 300:
             return answer
         if response.status < 400:
@@ -253,7 +253,7 @@ def _checked(headers: Headers) -> dict[str, str]:
     return checked
 
 
-def _silence(seconds: float) -> StreamFault:
+def silence(seconds: float) -> StreamFault:
     return StreamFault("timeout", f"The upstream was silent for {seconds:g} s.", retryable=True)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import itertools
 import json
 from contextlib import asynccontextmanager
 from functools import partial
@@ -68,7 +69,7 @@ class Forecaster(AgentExecutor):
     """Asks the client to run a tool, and then asks the user a question. It notes all that it is sent."""
 
     def __init__(self):
-        self.received, self.cancelled = [], asyncio.Event()
+        self.received, self.cancelled, self.is_followed = [], asyncio.Event(), asyncio.Event()
 
     async def execute(self, context, event_queue):
         self.received.append(sent := MessageToDict(context.message))
@@ -90,6 +91,9 @@ class Forecaster(AgentExecutor):
             await updater.requires_input(updater.new_agent_message([a2a.Part(text=question)]))
         else:
             await updater.add_artifact([a2a.Part(text=f"Heard {last['text']}")])
+            if last["text"] == "Twice":
+                await self.is_followed.wait()
+                await updater.add_artifact([a2a.Part(text="Again")])
             await (asyncio.Event().wait() if last["text"] == "Stall" else updater.complete())
 
     async def cancel(self, context, event_queue):
@@ -98,7 +102,7 @@ class Forecaster(AgentExecutor):
 
 
 @asynccontextmanager
-async def sdk_server(version="1.0", binding="JSONRPC", streaming=True):
+async def sdk_server(version="1.0", binding="JSONRPC", streaming=True, behind=lambda app, agent: app):
     # The card names a host that only the agent's own machine knows, as many do.
     path = "/rpc" if binding == "JSONRPC" else "/rest"
     interface = {"url": f"http://localhost:1{path}", "protocolBinding": binding, "protocolVersion": version}
@@ -118,7 +122,7 @@ async def sdk_server(version="1.0", binding="JSONRPC", streaming=True):
 
     start()
     agent.restart = start
-    async with serving(app) as agent.url:
+    async with serving(behind(app, agent)) as agent.url:
         yield agent
     for handler in handlers:
         await handler.aclose()
@@ -167,6 +171,39 @@ async def test_an_agent_on_the_sdks_server_holds_a_conversation_across_our_resta
     assert [sent["taskId"] == remote.received[0]["taskId"] for sent in remote.received] == [True] * 3 + [
         False
     ]
+
+
+def cutting_proxy(app, agent):
+    """Ends the first stream after its first text, and lets the agent go on once a second has that text."""
+    streams = itertools.count()
+
+    async def proxy(scope, receive, send):
+        is_cut = False
+
+        async def relay(message):
+            nonlocal is_cut
+            if is_cut:
+                return
+            if b"Heard" in message.get("body", b""):
+                is_cut = next(streams) == 0
+                if not is_cut:
+                    agent.is_followed.set()
+            await send(message | {"more_body": False} if is_cut else message)
+
+        await app(scope, receive, relay)
+
+    return proxy
+
+
+@pytest.mark.parametrize("how", [{}, {"version": "0.3"}, {"binding": "HTTP+JSON"}], ids=str)
+async def test_a_task_on_the_sdks_server_is_followed_again_after_a_cut(db, how):
+    async with (
+        sdk_server(**how, behind=cutting_proxy) as remote,
+        thread_behind(remote.url, "a2a", db) as thread,
+    ):
+        assert (await thread.send("Twice"))["outcome"] == {"type": "success"}
+    assert outline(thread.messages)[1:] == [("assistant", "Heard Twice"), ("assistant", "Again")]
+    assert not remote.cancelled.is_set()
 
 
 async def test_an_edit_opens_a_new_context_that_knows_only_the_branch(db):
@@ -330,6 +367,16 @@ async def test_a_new_thread_with_an_old_id_is_new_to_the_remote_too(db):
         (await thread.http.delete("/ag-ui/threads/thread")).raise_for_status()
         await thread.send("Two")
     assert len({request.body["threadId"] for request in remote.requests}) == 2
+
+
+async def test_a_placeholder_leaves_the_call_to_the_client(db):
+    call = {"type": "TOOL_CALL_CHUNK", "toolCallId": "c", "toolCallName": TOOL["name"], "delta": "{}"}
+    placeholder = {"type": "TOOL_CALL_RESULT", "toolCallId": "c", "messageId": "r"}
+    async with serving_model() as remote, thread_behind(remote.url, "ag-ui", db) as thread:
+        remote.script = [run_of(call, placeholder | {"content": "Forwarded to client"}), run_of(says("Good"))]
+        assert (await thread.send("Hi", tools=[TOOL]))["outcome"]["pendingToolCallIds"] == ["c"]
+        await thread.send({"role": "tool", "toolCallId": "c", "content": "Sunny"})
+    assert [each["content"] for each in remote.requests[1].body["messages"][2:]] == ["Sunny"]
 
 
 async def test_a_filter_leaves_the_remotes_ids_alone(db):

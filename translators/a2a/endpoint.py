@@ -22,6 +22,8 @@ _SPOKEN = (("1", "JSONRPC"), ("1", "HTTP+JSON"), ("0", "JSONRPC"))
 _OLD_METHODS = {
     "SendStreamingMessage": "message/stream",
     "SendMessage": "message/send",
+    "SubscribeToTask": "tasks/resubscribe",
+    "GetTask": "tasks/get",
     "CancelTask": "tasks/cancel",
 }
 
@@ -67,8 +69,15 @@ class Endpoint:
             return await self._call("SendStreamingMessage", "message:stream", params, "text/event-stream")
         return await self._call("SendMessage", "message:send", params)
 
+    async def subscribe(self, task_id: str) -> Body:
+        route = f"{_route_of(task_id)}:subscribe"
+        return await self._call("SubscribeToTask", route, {"id": task_id}, "text/event-stream")
+
+    async def get(self, task_id: str) -> Body:
+        return await self._call("GetTask", _route_of(task_id), {"id": task_id})
+
     async def cancel(self, task_id: str) -> None:
-        response = await self._call("CancelTask", f"tasks/{quote(task_id, safe='')}:cancel", {"id": task_id})
+        response = await self._call("CancelTask", f"{_route_of(task_id)}:cancel", {"id": task_id})
         await response.text()
 
     async def _call(self, method: str, route: str, params: Json, accept: str = "application/json") -> Body:
@@ -76,11 +85,17 @@ class Endpoint:
         if self.is_rest:
             path = "/".join(filter(None, (self.url.raw_path.strip("/"), quote(self.tenant), route)))
             url = self.url.with_path(f"/{path}", encoded=True, keep_query=True)
+            if method == "GetTask":
+                return await self.http.send("GET", url, None, headers)
             return await self.http.stream(url, dump(params), headers)
         params = params | ({"tenant": self.tenant} if self.tenant else {})
         method = method if self.is_current else _OLD_METHODS[method]
         body = {"jsonrpc": "2.0", "id": new_id(), "method": method, "params": params}
         return await self.http.stream(self.url, dump(body), headers)
+
+
+def _route_of(task_id: str) -> str:
+    return f"tasks/{quote(task_id, safe='')}"
 
 
 async def _fetch_card(http: HttpClient) -> Json:

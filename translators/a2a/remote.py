@@ -1,28 +1,36 @@
-"""Calls an agent over A2A. A branch of a session is a context, and a task lasts while it waits for input."""
+"""Calls an agent over A2A. A branch of a session is a context, and a task lasts while it waits for input.
 
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+A task outlives its stream. So a stream that is cut is followed again, and only a run that has ended for
+good cancels its task.
+"""
 
-from agent_events.core.ids import new_id
-from agent_events.core.json import as_text
-from agent_events.events import Answer, InputMessage, LlmResponse, Message, ToolResult
-from agent_events.http.client import HttpClient
-from agent_events.parts import File
-from agent_events.translators.a2a import parts
-from agent_events.translators.a2a.decoder.decoder import QUESTION_PREFIX
-from agent_events.translators.a2a.decoder.frames import (
-    LIVE_STATES,
-    WAITING_STATES,
-    data_of,
-    parts_of,
-    payload_of,
-    state_of,
-    text_of,
-)
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing, suppress
+
+import aiohttp
+
+from agent_events.core.failure_codes import is_retryable
+from agent_events.core.logs import logger
+from agent_events.errors import StreamFault
+from agent_events.events import LlmResponse
+from agent_events.http.client import Body, HttpClient, UpstreamRefusal, silence
+from agent_events.http.retries import backoff
+from agent_events.translators.a2a.decoder.frames import LIVE_STATES, WAITING_STATES, payload_of
 from agent_events.translators.a2a.endpoint import Endpoint
-from agent_events.translators.shared.decoding.remote_run import metadata_of
-from agent_events.translators.shared.exchange import UNFINISHED, Exchange, Json, cancel_remotely, frames_of
-from agent_events.translators.shared.metadata import without_nulls
+from agent_events.translators.a2a.remote_task import RemoteTask
+from agent_events.translators.shared.exchange import Exchange, Json, cancel_remotely, frames_of
+
+_RETRIES = 5
+"""How often in a row a task that we follow again may be out of reach. The waits add up to about 10 s."""
+_POLL_SECONDS = 1
+_AUTH_SECONDS = 15
+"""How long an agent that asks for a credential gets to find it elsewhere, before the user is asked."""
+# How an agent refuses an id that it no longer knows, in JSON-RPC and in REST.
+_UNKNOWN_ID_CODES = (-32602, -32001, -32004)
+_UNKNOWN_ID_STATUSES = (400, 404, 410)
+_LOST = "The remote agent's stream was cut, and its task could not be followed again."
 
 
 class A2aRemote:
@@ -31,162 +39,142 @@ class A2aRemote:
         self._endpoint: Endpoint | None = None
 
     async def answer(self, exchange: Exchange) -> LlmResponse:
-        task = _Task(exchange)
-        if task.id:  # a task gets one reply, so that one which the remote has lost cannot block the thread
+        task = RemoteTask(exchange)
+        # A task gets one reply, so that one which the remote has lost cannot block the thread.
+        if task.id and not task.is_taken_over:
             await exchange.remember(context_id=task.context_id)
+        # With nothing to say, the user has only declined to answer.
+        is_declined = not (task.content or task.is_taken_over)
         try:
-            # With nothing to say, the user has only declined to answer.
-            frames = self._frames(task) if task.content else [{"task": {"status": {"state": "canceled"}}}]
+            frames = [{"task": {"status": {"state": "canceled"}}}] if is_declined else self._frames(task)
             final = await exchange.run.turn(frames, source="a2a")
-            if final.error:
-                self._endpoint = None  # the card may have changed
-            elif task.state in WAITING_STATES and task.content:
-                artifacts = task.old_artifacts + len(task.new_artifacts)
-                await exchange.remember(context_id=task.context_id, task_id=task.id, artifacts=artifacts)
+            if task.state in WAITING_STATES and not (is_declined or final.error):
+                await task.remember_as_waiting()
                 task.id = None
-            return final
         finally:
             # No run will follow this task any more, and a closed connection does not stop it.
             if task.id and task.state in (*LIVE_STATES, *WAITING_STATES):
                 await cancel_remotely(self._cancel(task.id))
+        if final.error:
+            self._endpoint = None  # the card may have changed
+        return final
 
     async def _found_endpoint(self) -> Endpoint:
         self._endpoint = self._endpoint or await Endpoint.discover(self._http)
         return self._endpoint
 
-    async def _frames(self, task: "_Task") -> AsyncGenerator[Json, None]:
-        response = await (await self._found_endpoint()).send(task.message())
-        is_remembered = bool(task.id)
-        async with aclosing(frames_of(response, task.exchange.run.limits)) as frames:
-            async for frame in frames:
-                kind, body = payload_of(frame) or ("", frame)
-                task.note(kind, body)
-                if task.context_id and kind and not is_remembered:
-                    await task.exchange.remember(context_id=task.context_id)
-                    is_remembered = True
-                yield frame
-                if kind == "statusUpdate" and task.state not in LIVE_STATES:
-                    return
-
     async def _cancel(self, task_id: str) -> None:
         await (await self._found_endpoint()).cancel(task_id)
 
+    async def _frames(self, task: RemoteTask) -> AsyncGenerator[Json, None]:
+        """Yields the frames of the task until it ends or waits, over as many connections as that takes."""
+        if not task.is_taken_over:
+            try:
+                async with aclosing(self._send(task)) as frames:
+                    async for frame in frames:
+                        yield frame
+            except aiohttp.ClientError:
+                if not (task.has_answered and task.id):
+                    raise
+        if task.has_answered and task.id:
+            async with aclosing(self._follow(task, task.id)) as frames:
+                async for frame in frames:
+                    yield frame
 
-class _Task:
-    """What one run says to a remote task, and what it has learned of that task so far."""
+    async def _send(self, task: RemoteTask) -> AsyncGenerator[Json, None]:
+        """Sends the message and yields its answer. A refused message did nothing, so it may go again."""
+        endpoint = await self._found_endpoint()
+        while True:
+            try:
+                async with aclosing(_read(task, endpoint.send(task.message()))) as frames:
+                    async for frame in frames:
+                        yield frame
+                return
+            except UpstreamRefusal as refusal:
+                if task.has_answered or not _may_be_for_an_id(refusal):
+                    raise
+                if task.state == "auth_required":  # it got its credential elsewhere, and has gone on
+                    task.has_answered, task.state = True, "working"
+                    await task.remember_as_live()
+                    return
+                if task.id or not task.context_id:
+                    raise
+                task.start_afresh()  # the context has expired
 
-    def __init__(self, exchange: Exchange) -> None:
-        known = exchange.recall()
-        self.exchange = exchange
-        self.context_id: str | None = known.get("context_id")
-        self.id: str | None = known.get("task_id")
-        self.state = "input_required" if self.id else "submitted"
-        self.old_artifacts: int = known.get("artifacts", 0)
-        self.new_artifacts: set[str] = set()
-        self.content = self._news() if self.context_id else _whole_conversation(exchange.request.messages)
+    async def _follow(self, task: RemoteTask, task_id: str) -> AsyncGenerator[Json, None]:
+        """Follows a task for as long as it works. It fails if the task is out of reach or silent."""
+        failures, pause, heard, previous = 0, 0.0, time.monotonic(), None
+        while task.state in LIVE_STATES:
+            if time.monotonic() - heard > self._http.timeout:
+                raise silence(self._http.timeout)
+            await asyncio.sleep(pause)
+            try:
+                async with aclosing(self._look_again(task, task_id)) as frames:
+                    async for frame in frames:
+                        failures = 0
+                        if not ("task" in frame and frame == previous):
+                            heard, previous = time.monotonic(), frame
+                            yield frame
+                pause = _POLL_SECONDS
+            except (aiohttp.ClientError, UpstreamRefusal) as error:
+                pause, failures = backoff(failures), failures + 1
+                may_pass = not isinstance(error, UpstreamRefusal) or is_retryable(error.status_code)
+                if failures > _RETRIES or not may_pass:
+                    logger.warning("Could not follow the remote agent's task again: %r", error)
+                    code = "worker_lost" if task.is_taken_over else "truncated"
+                    raise StreamFault(code, _LOST, retryable=True) from error
 
-    def _news(self) -> list[Json]:
-        """Returns the parts that the remote has not seen."""
-        run = self.exchange.run
-        assert run.checkpoint is not None
-        calls = (call for message in run.history for call in getattr(message, "calls", ()))
-        remote_ids = {call.call_id: call.provider_call_id or call.call_id for call in calls}
-        content = [part for _, answer in run.answers for part in _answer_parts(answer)]
-        for result in run.input:
-            if isinstance(result, ToolResult):
-                call_id = remote_ids.get(result.call_id, result.call_id)
-                content += parts.result_parts(result.model_copy(update={"call_id": call_id}))
-        # A run that never reached the remote has left its message unsent too.
-        for message in run.history[run.checkpoint.messages :]:
-            if isinstance(message, InputMessage) and message.role == "user":
-                content += parts.input_parts(message)
-        return content
-
-    def message(self) -> Json:
-        request = self.exchange.request
-        fields = {"name", "description", "parameters"}
-        ours = {
-            "tools": [tool.model_dump(include=fields, exclude_none=True) for tool in request.tools] or None,
-            "context": [entry.model_dump() for entry in request.context] or None,
-            "state": request.state or None,
-        }
-        props = request.props if isinstance(request.props, dict) else {}
-        return without_nulls(
-            {
-                "messageId": new_id(),
-                "contextId": self.context_id,
-                "taskId": self.id,
-                "role": "ROLE_USER",
-                "parts": self.content,
-                "metadata": parts.fitted(props | without_nulls(ours)) or None,
-            }
-        )
-
-    def note(self, kind: str, body: Json) -> None:
-        """Learns from a payload, and takes out of it what this run must not publish."""
-        self.context_id = body.get("contextId") or self.context_id
-        self.id = (body.get("id") if kind == "task" else body.get("taskId")) or self.id
-        artifacts = [body["artifact"]] if kind == "artifactUpdate" else []
-        if kind == "task":  # a task that goes on comes with all that its earlier runs made
-            artifacts = body["artifacts"] = (body.get("artifacts") or [])[self.old_artifacts :]
-        for artifact in artifacts:
-            self.new_artifacts.add(artifact.get("artifactId"))
-            for data in data_of(parts_of(artifact), "data"):
-                self.exchange.output = data
-        if kind == "message":
-            self.state = "completed"
-        elif kind in ("task", "statusUpdate"):
-            self.state = state_of(body["status"])
-            if self.exchange.is_subagent:
-                _as_subagents(body, self.state)
-
-
-def _as_subagents(update: Json, state: str) -> None:
-    """Takes the remote's state out of an update, and makes a failure of an end without an answer."""
-    for kind in ("state_snapshot", "state_patch"):
-        metadata_of(update).pop(kind, None)
-    if state not in (*LIVE_STATES, "completed", "failed", "rejected"):
-        asked = text_of(parts_of(update["status"].get("message") or {}))
-        update["status"] = {
-            "state": "failed",
-            "message": {"parts": [{"text": f"{UNFINISHED} {asked}".strip()}]},
-        }
+    async def _look_again(self, task: RemoteTask, task_id: str) -> AsyncGenerator[Json, None]:
+        """Subscribes to the task. One that has ended refuses that, so then it is fetched."""
+        endpoint = await self._found_endpoint()
+        if endpoint.streams:
+            with suppress(UpstreamRefusal):
+                async with aclosing(_read(task, endpoint.subscribe(task_id), is_again=True)) as frames:
+                    async for frame in frames:
+                        yield frame
+        if task.state in LIVE_STATES:
+            async with aclosing(_read(task, endpoint.get(task_id), is_again=True)) as frames:
+                async for frame in frames:
+                    yield frame
 
 
-def _answer_parts(answer: Answer) -> list[Json]:
-    """A plain question takes a plain reply. Any other interrupt is answered by its id."""
-    if not answer.interrupt_id.startswith(QUESTION_PREFIX):
-        return [{"data": parts.fitted(answer.model_dump(exclude={"type"}))}]
-    if answer.cancelled:
-        return []
-    return [
-        {"text": answer.payload}
-        if isinstance(answer.payload, str)
-        else {"data": parts.fitted(answer.payload)}
-    ]
+async def _read(
+    task: RemoteTask, request: Awaitable[Body], *, is_again: bool = False
+) -> AsyncGenerator[Json, None]:
+    """Yields what is new in one response, up to where the task ends or waits. An error in it is raised."""
+    async with aclosing(frames_of(await request, task.exchange.run.limits)) as frames:
+        is_waiting_for_auth = False
+        while (frame := await _next(frames, is_waiting_for_auth)) is not None:
+            if (found := payload_of(frame)) is None:
+                if frame.get("error"):
+                    raise UpstreamRefusal(200, frame)
+                yield frame
+                continue
+            (kind, body), is_first = found, not task.has_answered
+            task.note(kind, body)
+            if is_first:
+                await task.remember_as_live()
+            for each in task.progress.news_in(body) if is_again and kind == "task" else [frame]:
+                task.progress.note(*(payload_of(each) or found))
+                yield each
+            # A stream that answers a reply may open with the task's old state, which is no ending.
+            is_news = kind == "statusUpdate" or (kind == "task" and is_again)
+            is_waiting_for_auth = is_news and task.state == "auth_required" and not task.exchange.is_subagent
+            if is_news and not (task.state in LIVE_STATES or is_waiting_for_auth):
+                return
 
 
-def _whole_conversation(messages: Sequence[Message]) -> list[Json]:
-    """Returns the parts that open a new context. A2A takes no history, so earlier messages go as text."""
-    start = len(messages)
-    while start and messages[start - 1].role == "user":
-        start -= 1
-    earlier = [line for message in messages[:start] for line in _lines(message)]
-    content: list[Json] = [{"text": "\n".join(["The conversation so far:", *earlier, ""])}] if earlier else []
-    content += parts.turn_parts(
-        part
-        for message in messages[:start]
-        for part in getattr(message, "parts", ())
-        if isinstance(part, File)
-    )
-    for message in messages[start:]:
-        assert isinstance(message, InputMessage)
-        content += parts.input_parts(message)
-    return content or [{"text": ""}]
+async def _next(frames: AsyncGenerator[Json, None], is_waiting_for_auth: bool) -> Json | None:
+    """Returns the next frame. At `auth-required`, any end of the stream only means that the user is asked."""
+    if not is_waiting_for_auth:
+        return await anext(frames, None)
+    with suppress(TimeoutError, StreamFault, aiohttp.ClientError):
+        async with asyncio.timeout(_AUTH_SECONDS):
+            return await anext(frames, None)
+    return None
 
 
-def _lines(message: Message) -> list[str]:
-    if isinstance(message, ToolResult):
-        return [f"result of {message.name or message.call_id}: {as_text(message.output)}"]
-    said = [f"{message.role}: {message.text}"] if message.text else []
-    return said + [f"assistant called {call.name} with {call.arguments}" for call in message.runnable_calls]
+def _may_be_for_an_id(refusal: UpstreamRefusal) -> bool:
+    error = refusal.body.get("error")
+    code = error.get("code") if isinstance(error, dict) else None
+    return refusal.status_code in _UNKNOWN_ID_STATUSES or code in _UNKNOWN_ID_CODES

@@ -45,7 +45,7 @@ class Exchange:
         return ids if ids.get("remote") == self._remote_key() else {}
 
     async def remember(self, **ids: Any) -> None:
-        if self.run.keeps_checkpoints:
+        if self.run.keeps_checkpoints and not self.is_subagent:
             await self.run.publish(Checkpoint(ids={"remote": self._remote_key(), **ids}))
 
     def _remote_key(self) -> str:

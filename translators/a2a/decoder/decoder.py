@@ -21,6 +21,7 @@ from agent_events.translators.a2a.decoder.frames import (
     kind_of,
     parts_of,
     payload_of,
+    replies_of,
     state_of,
     text_of,
 )
@@ -78,7 +79,10 @@ class A2aDecoder:
             )
         elif kind == "statusUpdate":
             self._carried(with_integers(metadata_of(body)))
-            self._status(body["status"])
+            if state_of(body["status"]) == "auth_required":
+                self._ask_for_credential(body["status"])
+            else:
+                self._status(body["status"])
         elif kind == "task":
             self._task(body)
         else:
@@ -95,10 +99,8 @@ class A2aDecoder:
             self._stop(self._run.cut_off())
 
     def _task(self, task: Json) -> None:
-        status, history = task["status"], task.get("history") or ()
+        status, replies = task["status"], replies_of(task)
         is_over = state_of(status) not in LIVE_STATES
-        asked = max((place for place, message in enumerate(history) if is_users(message)), default=-1)
-        replies = history[asked + 1 :]
         for artifact in task.get("artifacts") or ():
             self._artifact(artifact, append=False, last=is_over)
             for message in replies:  # a task does not say where its results stand among its artifacts
@@ -182,6 +184,14 @@ class A2aDecoder:
             self._artifact(artifact, append=False, last=True, subagent_id=metadata["subagent_id"])
         if message := metadata.get("subagent_message"):
             self._message(message, metadata["subagent_id"])
+
+    def _ask_for_credential(self, status: Json) -> None:
+        """Shows the agent's request at once, but ends nothing yet: it may get the credential elsewhere."""
+        message = status.get("message") or {}
+        if text_of(parts := parts_of(message)) and not data_of(parts, "interrupt"):
+            self._finish(self._spoken)
+            self._message(message)
+        self._tentative_end = status
 
     def _status(self, status: Json) -> None:
         state, message = state_of(status), status.get("message") or {}

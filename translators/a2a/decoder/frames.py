@@ -58,6 +58,13 @@ def is_users(message: Json) -> bool:
     return message.get("role") in ("user", "ROLE_USER")
 
 
+def replies_of(task: Json) -> list[Json]:
+    """Returns the messages of a task's history that came after the user's last."""
+    history: list[Json] = task.get("history") or []
+    asked = max((place for place, message in enumerate(history) if is_users(message)), default=-1)
+    return history[asked + 1 :]
+
+
 def parts_of(holder: Json) -> list[Json]:
     """Returns the parts of a message or an artifact. For 0.3, the SDK wraps data that is no object."""
     return [

@@ -214,7 +214,7 @@ class AgUiDecoder:
     def _result(self, event: Json) -> None:
         call_id, message_id = event["toolCallId"], event.get("messageId")
         fields = ag_ui_events.result_fields(event)
-        if self._answered.get(call_id):
+        if self._answered.get(call_id) or _is_placeholder(fields["output"]):
             return
         self._answered[call_id] = True
         if call_id in self._provider_calls and (turn := self._turns.latest(event.get("subagentRunId"))):
@@ -318,6 +318,11 @@ class AgUiDecoder:
                 name, arguments = call["function"]["name"], call["function"]["arguments"]
                 start = {"toolCallId": call["id"], "toolCallName": name, "parentMessageId": message_id}
                 self._call(message | start | {"delta": arguments})
+
+
+def _is_placeholder(output: object) -> bool:
+    """Tells CopilotKit's stand-in for a result. It leaves the call to the client, who sends the real one."""
+    return isinstance(output, str) and output.strip() == "Forwarded to client"
 
 
 def _complete(turn: Turn, message_id: str, text: object, arguments: list[tuple[str, str]]) -> None:
