@@ -212,6 +212,9 @@ class ToolResult(_PossibleInput):
 class RunStart(Model):
     type: Literal["run_start"] = "run_start"
     session_id: str = Field(default_factory=new_id)
+    """It is unique in the store, so an agent may key its own memory on it. Clients are shown `thread`."""
+    thread_id: str | None = sparse(None)
+    """The id that the client gave, where the session has another, since thread ids are unique by owner."""
     run_id: str = Field(default_factory=new_id)
     task_id: str | None = None
     """Joins the runs that continue one piece of work, as those of an A2A task do."""
@@ -226,6 +229,18 @@ class RunStart(Model):
     """On the provider routes, a hash of the history that the client sent."""
     trace_id: str | None = sparse(None)
     """The run's OpenTelemetry trace. It is for operators, and no client gets it."""
+
+    @property
+    def thread(self) -> str:
+        """The id by which clients know the session."""
+        return self.thread_id or self.session_id
+
+    def in_session(self, session_id: str, thread_id: str) -> Self:
+        """Returns this start with a session's ids, or itself if it has them."""
+        if (self.session_id, self.thread) == (session_id, thread_id):
+            return self
+        differing = None if thread_id == session_id else thread_id
+        return self.model_copy(update={"session_id": session_id, "thread_id": differing})
 
 
 class StateSnapshot(_PossibleInput):

@@ -1,5 +1,6 @@
 """Sessions in SQL."""
 
+from agent_events.core.scope import EVERYONE
 from agent_events.storage.follow.cursor import Cursor
 from agent_events.storage.records import (
     Feedback,
@@ -14,6 +15,7 @@ from agent_events.storage.records import (
 from agent_events.storage.store import Store
 
 __all__ = [
+    "EVERYONE",
     "Cursor",
     "Feedback",
     "Page",

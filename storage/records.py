@@ -30,6 +30,9 @@ class Page(Generic[T]):
 
 class StoredSession(Model):
     id: str
+    """It is unique in the database, and for operators."""
+    thread_id: str
+    """The id that clients know, which is unique for its owner."""
     owner: str | None
     title: str | None
     """The start of the first thing that the user said, unless the session was renamed."""
@@ -63,6 +66,7 @@ class StoredBranch(Model):
 class StoredRun(Model):
     id: str
     session_id: str
+    thread_id: str
     owner: str | None
     task_id: str | None
     author: str | None
@@ -87,6 +91,7 @@ class Feedback(Model):
 
 class StoredMessage(Model):
     session_id: str
+    thread_id: str
     run_id: str
     owner: str | None
     created_at: datetime
@@ -111,8 +116,9 @@ class Stats(Model):
     duration_p50: float | None
     duration_p95: float | None
     duration_p99: float | None
-    input_tokens: int
-    output_tokens: int
+    input_tokens: int | None
+    """This and `output_tokens` are None if no turn's usage is known."""
+    output_tokens: int | None
     errors: int
     error_rate: float
     calls: int
@@ -123,7 +129,7 @@ class Stats(Model):
     unknown_cost: int = 0
     """How many turns `cost` leaves out."""
     unknown_usage: int = 0
-    """How many turns the sums of tokens leave out. If that is all of them, a sum of 0 means unknown."""
+    """How many turns the sums of tokens leave out."""
 
 
 class ToolStats(Model):

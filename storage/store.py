@@ -9,18 +9,23 @@ from typing import Self
 import sqlalchemy as sa
 
 from agent_events.core.ids import new_id
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.errors import StorageError
 from agent_events.events import Event
 from agent_events.runs.store_protocol import Opener, RunLog
+from agent_events.storage.db import threads
 from agent_events.storage.db.database import RUN_READS, Target
 from agent_events.storage.db.schema import check_name
 from agent_events.storage.db.targets import database_for
+from agent_events.storage.db.threads import (
+    Name,
+    check_scope,
+)
 from agent_events.storage.follow.changes import CANCELS, Watch, Watcher
 from agent_events.storage.follow.filters import CurrentBranch, Filter, UpToCursor
 from agent_events.storage.follow.follower import Follower, Item
 from agent_events.storage.follow.pages import read_page
 from agent_events.storage.prices import OwnPrices
-from agent_events.storage.query import lists
 from agent_events.storage.query.queries import Queries
 from agent_events.storage.settings import Settings
 from agent_events.storage.write import recovery
@@ -34,8 +39,9 @@ _PING_SECONDS = 3
 class Store(Queries):
     """Stores a bus's runs, and answers queries. `database` is a SQLite path, a URL or an `AsyncEngine`.
 
-    With an `owner`, a method sees only that owner's sessions. Lists are newest first, and a page's `next`
-    is the `after` of the following one. `docs/database.md` explains the settings.
+    With an `owner`, a method sees only that owner's sessions, and takes their thread ids. With `owner=None`
+    it sees those that have no owner. Lists are newest first, and a page's `next` is the `after` of the
+    following one. `docs/database.md` explains the settings.
     """
 
     def __init__(
@@ -138,7 +144,7 @@ class Store(Queries):
         session_id: str,
         run_id: str,
         *,
-        owner: str | None,
+        owner: Scope,
         opener: Opener,
         on_cancel: Callable[[], None],
         on_lost: Callable[[StorageError], None],
@@ -146,32 +152,32 @@ class Store(Queries):
         """Starts a run for `EventBus`: see `SessionStore`."""
         check_name("session id", session_id)
         check_name("run id", run_id)
-        check_name("owner", owner)
+        check_scope(owner)
         self._database.check_writable()
         self._check_open()
         return await self._writer.begin(
-            Claim(session_id, run_id, owner, new_id()), opener, on_cancel, on_lost
+            Claim(Name(owner, session_id), run_id, new_id()), opener, on_cancel, on_lost
         )
 
-    async def cancel(self, session_id: str, *, run_id: str | None = None, owner: str | None = None) -> bool:
+    async def cancel(self, session_id: str, *, run_id: str | None = None, owner: Scope = EVERYONE) -> bool:
         """Asks the session's live run to stop, in whatever process it is. False if there is no such run.
 
         A run whose worker is gone cannot stop itself, so it is closed here, as failed.
         """
         database, runs, seconds = self._database, self._tables.runs, self._settings.commit_timeout
-        which = [runs.c.session_id == session_id, *([] if run_id is None else [runs.c.id == run_id])]
-        update = runs.update().where(*which, runs.c.outcome.is_(None)).values(cancel_requested=True)
 
-        def request(connection: sa.Connection) -> tuple[bool, set[str]]:
-            lists.session_row(connection, database, session_id, owner)
+        def request(connection: sa.Connection) -> tuple[str, bool, set[str]]:
+            found = threads.find(connection, self._tables, Name(owner, session_id)).id
+            which = [runs.c.session_id == found, *([] if run_id is None else [runs.c.id == run_id])]
+            update = runs.update().where(*which, runs.c.outcome.is_(None)).values(cancel_requested=True)
             closed = recovery.close_abandoned(connection, database, *which)
             leases = set(connection.scalars(update.returning(runs.c.lease)))
             database.notify(connection, [CANCELS] if leases else [])
-            return bool(closed or leases), leases
+            return found, bool(closed or leases), leases
 
-        was_live, leases = await database.write(request, retry_seconds=seconds, timeout=seconds)
+        found, was_live, leases = await database.write(request, retry_seconds=seconds, timeout=seconds)
         self._writer.cancel(leases)
-        self._watcher.wake(session_id)
+        self._watcher.wake(found)
         return was_live
 
     async def follow(
@@ -180,7 +186,7 @@ class Store(Queries):
         *,
         run_id: str | None = None,
         cursor: str | None = None,
-        owner: str | None = None,
+        owner: Scope = EVERYONE,
         wait: bool = False,
         branch: bool = False,
     ) -> AsyncGenerator[tuple[str, Event], None]:
@@ -189,9 +195,9 @@ class Store(Queries):
         It ends when no run is live, or with `wait` never; given `run_id`, at that run's end. A finished
         turn may come as its final alone. `branch` leaves out what is off the current branch.
         """
-        follower = Follower(self._tables, session_id, run_id=run_id, cursor=cursor, owner=owner)
+        follower = await self._follower(Name(owner, session_id), run_id, cursor)
         filters = [CurrentBranch()] if branch else []
-        with self._watcher.watching(session_id) as watch:
+        with self._watcher.watching(follower.position.session_id) as watch:
             async with aclosing(self._items(follower, filters, watch, wait)) as items:
                 async for item in items:
                     yield item.cursor, item.event
@@ -203,7 +209,7 @@ class Store(Queries):
         run_id: str | None = None,
         after: str | None = None,
         until: str | None = None,
-        owner: str | None = None,
+        owner: Scope = EVERYONE,
         branch: bool = False,
     ) -> AsyncGenerator[Event, None]:
         """Yields the events that are stored now, with those of a live run so far. It never waits.
@@ -216,20 +222,23 @@ class Store(Queries):
         if until is not None:
             if after is not None:
                 raise TypeError("Give after or until, not both.")
-            finder = Follower(self._tables, session_id, run_id=None, cursor=until, owner=owner)
-            run_id = (await self._database.read(finder.run_of_cursor)).id
+            run_id = (await self._follower(Name(owner, session_id), None, until)).resumed_run_id
             filters.insert(0, UpToCursor(until))
-        follower = Follower(self._tables, session_id, run_id=run_id, cursor=after, owner=owner)
+        follower = await self._follower(Name(owner, session_id), run_id, after)
         async with aclosing(self._items(follower, filters)) as items:
             async for item in items:
                 yield item.event
+
+    async def _follower(self, name: Name, run_id: str | None, cursor: str | None) -> Follower:
+        follower = Follower(self._tables, name, run_id=run_id, cursor=cursor)
+        await self._database.read(follower.seek)
+        return follower
 
     async def _items(
         self, follower: Follower, filters: Sequence[Filter], watch: Watch | None = None, wait: bool = False
     ) -> AsyncGenerator[Item, None]:
         """Yields what is stored, and with a `watch` also what comes later."""
         database = self._database
-        await database.read(follower.seek)
         while not follower.is_done:
             if watch:
                 changed = watch.changed

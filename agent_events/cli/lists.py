@@ -19,8 +19,8 @@ Grouping = Literal["model", "owner", "author", "tool", "day", "hour", "minute"]
 
 # Scripts may read CSV by position, so a new column goes at its end.
 _SESSION_START = ("id", "owner", "status", "turns", "created_at", "updated_at")
-SESSION_TABLE = (*_SESSION_START, "archived", "forked_from", "title")
-_SESSION_CSV = (*_SESSION_START, "title", "archived", "forked_from", "metadata")
+SESSION_TABLE = (*_SESSION_START, "thread_id", "archived", "forked_from", "title")
+_SESSION_CSV = (*_SESSION_START, "title", "archived", "forked_from", "metadata", "thread_id")
 _TURN_TABLE = (
     *("created_at", "session_id", "response_id", "model", "finish_reason", "error", "trace_id"),
     *("time_to_first_text", "cost", "tools", "marks", "text"),
@@ -68,7 +68,13 @@ def list_(
     }
     page = with_store(db, table_prefix, lambda store: store.sessions(limit=limit, after=after, **filters))
     columns = _SESSION_CSV if as_csv else SESSION_TABLE
-    print_rows([each.model_dump() for each in page], columns, as_json, as_csv, next_key=page.next)
+    rows = [each.model_dump() for each in page]
+    print_rows(rows, columns, as_json, as_csv, for_people=session_for_people, next_key=page.next)
+
+
+def session_for_people(row: Row) -> Row:
+    """Shows the thread's id only where it is not the session's."""
+    return {**row, "thread_id": None if row["thread_id"] == row["id"] else row["thread_id"]}
 
 
 def turns(
@@ -211,9 +217,6 @@ def stats(
     if by == "tool":
         print_rows(rows, [by, *list(ToolStats.model_fields)[1:]], as_json, as_csv)
         return
-    for row in rows:
-        if row["unknown_usage"] == row["turns"]:
-            row |= dict.fromkeys(_TOKENS)
     columns = [
         by,
         *(name for name in list(Stats.model_fields)[1:] if as_csv or name not in _COUNTS_BEHIND_RATES),

@@ -5,12 +5,13 @@ import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
 from agent_events.cli.terminal import escaped, fail
 from agent_events.core.logs import logger
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.errors import ConflictError, NotFoundError, StorageError
 
 if TYPE_CHECKING:
@@ -34,8 +35,17 @@ def moment(text: str) -> datetime:
         ) from None
 
 
-SessionId = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
-Owner = Annotated[str | None, typer.Option(help="Only this owner's sessions.")]
+def scope(owner: str | None) -> Scope:
+    """Reads `--owner`. Without it, an operator reaches everyone's sessions."""
+    return EVERYONE if owner is None else owner
+
+
+SessionId = Annotated[
+    str, typer.Argument(metavar="ID", help="The session's id, or with --owner the thread's.")
+]
+Owner = Annotated[
+    Any, typer.Option(parser=str, callback=scope, metavar="NAME", help="Only this owner's sessions.")
+]
 Since = Annotated[
     datetime | None,
     typer.Option(parser=moment, metavar="WHEN", help="From this age (12h) or time (2026-01-31)."),

@@ -1,4 +1,4 @@
-"""Registers the operator's commands, under `sessions` and at the top level."""
+"""Registers the operator's commands, some under `sessions` and the others at the top level."""
 
 import typer
 
@@ -13,7 +13,7 @@ def add_commands(app: typer.Typer) -> None:
     branching = (threads.branches, threads.switch)
     moving = (show.replay, upkeep.export, upkeep.import_, upkeep.delete, upkeep.prune)
     for group, commands in (
-        (sessions, (*looking, lists.stats, *managing, *branching, upkeep.cancel, *moving)),
+        (sessions, (*looking, *managing, *branching, upkeep.cancel)),
         (app, (lists.stats, *moving, upkeep.migrate, upkeep.reprice)),
     ):
         for command in commands:

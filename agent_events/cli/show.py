@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent_events.cli import operating as option
-from agent_events.cli.lists import SESSION_TABLE, TURN_CSV, turn_row
+from agent_events.cli.lists import SESSION_TABLE, TURN_CSV, session_for_people, turn_row
 from agent_events.cli.operating import with_store
 from agent_events.cli.tables import Row, one_line, print_json, print_rows, print_table
 from agent_events.cli.terminal import Db, TablePrefix, escaped, fail, write_data, write_frames
@@ -61,15 +61,15 @@ def show(
     async def load(store: "Store") -> tuple[Row, list[Event], list["StoredMessage"]]:
         session = await store.session(session_id, owner=owner)
         events = [event async for event in store.replay(session_id, owner=owner, branch=not all_branches)]
-        turns = await store.turns(session_id=session_id, limit=sys.maxsize)
-        rated = await store.feedback(session_id=session_id, limit=sys.maxsize)
+        turns = await store.turns(session_id=session.id, limit=sys.maxsize)
+        rated = await store.feedback(session_id=session.id, limit=sys.maxsize)
         return session.model_dump(), with_whole_turns(events), [*turns, *rated]
 
     session, events, stored = with_store(db, table_prefix, load)
     if as_json:
         print_json({**session, **_content(events, stored)})
         return
-    print_table([session], SESSION_TABLE)
+    print_table([session_for_people(session)], SESSION_TABLE)
     if session["metadata"]:
         print(one_line(f"metadata: {as_text(session['metadata'])}"))
     print()

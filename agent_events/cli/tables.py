@@ -13,7 +13,7 @@ from agent_events.cli.terminal import escaped, fail, write_data
 Row = Mapping[str, Any]
 
 _TEXT_COLUMNS = ("title", "text", "comment", "error")
-_RARE_COLUMNS = ("archived", "forked_from", "trace_id", "marks", "unknown_cost", "unknown_usage")
+_RARE_COLUMNS = ("thread_id", "archived", "forked_from", "trace_id", "marks", "unknown_cost", "unknown_usage")
 """A table leaves these out while they are empty."""
 _TEXT_WIDTH = 60
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # East Asian spreadsheets take the wide ones too

@@ -92,7 +92,7 @@ def import_(
         count = with_store(
             db,
             table_prefix,
-            lambda store: store.import_(lines, owner=owner),
+            lambda store: store.import_(lines, owner=option.scope(owner)),
             writes=True,
             create=True,
             prices=prices,

@@ -269,6 +269,12 @@ class RunSpan:
         ids = self._span.get_span_context()
         self.trace_id = trace.format_trace_id(ids.trace_id) if ids.is_valid else None
 
+    def set_session(self, session_id: str) -> None:
+        """Corrects the session's id, which only the store knows for certain."""
+        if session_id != self._context.get(_SESSION_KEY):
+            self._span.set_attribute("gen_ai.conversation.id", session_id)
+            self._context = context.set_value(_SESSION_KEY, session_id, self._context)
+
     def current(self) -> AbstractContextManager[object]:
         """Makes this span current, unless we are already beneath it, as inside one of its tools."""
         now = context.get_current()

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from agent_events.core.ids import new_id
 from agent_events.core.limits import DEFAULT_LIMITS, Limits
 from agent_events.core.logs import logger
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.core.transform import Chain, Transforms
 from agent_events.events import RunStart
 from agent_events.history.reconcile import Input, Reconciler, Sent, append, client_history
@@ -58,7 +59,7 @@ class EventBus:
         *,
         run_id: str | None = None,
         task_id: str | None = None,
-        owner: str | None = None,
+        owner: Scope = EVERYONE,
         author: str | None = None,
         state: Any = None,
         request: Request | None = None,
@@ -67,6 +68,9 @@ class EventBus:
         context: Any = None,
     ) -> Run:
         """Makes a run that has not started yet.
+
+        With an `owner`, `session_id` is the id of her thread, which is made if it is new. `owner=None`
+        means a thread that has no owner. Left out, it is the id of anyone's session.
 
         `input` is the user's text, or messages, tool results and answers to interrupts. It is added to the
         session, unless `history` says that it is a client's list of messages, and who owns the truth: see

@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from agent_events.core.logs import logger
+from agent_events.core.scope import Scope
 from agent_events.errors import SessionBusy
 from agent_events.events import Event
 from agent_events.runs.subscription import Subscription
 
 R = TypeVar("R")
 Subscriber = Callable[[R, Event], Awaitable[None] | None]
-SessionKey = tuple[str | None, str]
+SessionKey = tuple[Scope, str]
 
 
 class Dispatcher(Generic[R]):

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 from agent_events.core import failures, telemetry
 from agent_events.core.logs import add_filters, logger, remove_filters
+from agent_events.core.scope import Scope
 from agent_events.errors import StorageError
 from agent_events.events import (
     Event,
@@ -35,7 +36,7 @@ class Lifecycle(Generic[R]):
         self,
         run: R,
         start: RunStart,
-        owner: str | None,
+        owner: Scope,
         dispatcher: Dispatcher[R],
         store: SessionStore | None,
         sent: Sent,
@@ -50,7 +51,7 @@ class Lifecycle(Generic[R]):
         self.stream_enders: set[Callable[[], Awaitable[None]]] = set()
         """For each stream that is still open, how to make it publish its final."""
         self._run = run
-        self._start = start
+        self.start = start
         self._key: SessionKey = owner, start.session_id
         self._dispatcher = dispatcher
         self._store = store
@@ -70,7 +71,7 @@ class Lifecycle(Generic[R]):
     async def open(self, on_open: Callable[[], None]) -> None:
         """Claims the session, stores the input, calls `on_open`, and announces the run's start."""
         self.state.begin()
-        start, publisher = self._start, self.publisher
+        start, publisher = self.start, self.publisher
         add_filters(self, self._sent.filters)
         self.span = telemetry.RunSpan(start.session_id, start.run_id, start.author)
         try:
@@ -85,6 +86,9 @@ class Lifecycle(Generic[R]):
                     on_lost=self._lose,
                 )
                 session = publisher.log.session
+                self.start = start.in_session(*publisher.log.ids)
+                self._first_events[0] = cast(RunStart, self._first_events[0]).in_session(*publisher.log.ids)
+                self.span.set_session(self.start.session_id)
             else:
                 self._decide_opening(session := SessionState())
         except BaseException:
@@ -105,7 +109,7 @@ class Lifecycle(Generic[R]):
         """Decides the run's start and input. The session does not change."""
         self.opening = self._reconcile(session, self._sent)
         approvals.check_edits(self.opening.answers)
-        start = self._start.model_copy(update={"trace_id": self.span.trace_id})
+        start = self.start.model_copy(update={"trace_id": self.span.trace_id})
         self._first_events = self.opening.first_events(start)
         return self._first_events
 
@@ -214,7 +218,7 @@ class Lifecycle(Generic[R]):
         self._dispatcher.release(self._key, self._run)  # whoever hears of the end may start the next run
         self._dispatcher.notify(self._run, event)
         if error := self.publisher.storage_error:
-            logger.error("The run %s was not stored whole: %s", self._start.run_id, error)
+            logger.error("The run %s was not stored whole: %s", self.start.run_id, error)
         self._release()
 
     def _release(self) -> None:

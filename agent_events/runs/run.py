@@ -14,6 +14,7 @@ from agent_events.core.json import well_formed
 from agent_events.core.limits import Limits
 from agent_events.core.logs import logger
 from agent_events.core.patches import patched
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.events import (
     Answer,
     Checkpoint,
@@ -89,15 +90,14 @@ class Run:
         *,
         sent: Sent,
         reconcile: Reconciler,
-        owner: str | None,
+        owner: Scope,
         request: Request,
         context: Any,
         limits: Limits,
     ) -> None:
-        self.session_id = start.session_id
         self.run_id = start.run_id
         self.author = start.author
-        self.owner = owner
+        self.owner = None if owner is EVERYONE else owner
         self.context = context
         """What the authentication hook handed over beside the owner. It is never stored."""
         self.props = request.props
@@ -117,6 +117,16 @@ class Run:
         self.limits = limits
         """The bounds on each of the run's streams."""
         self._life = Lifecycle(self, start, owner, dispatcher, store, sent, reconcile)
+
+    @property
+    def session_id(self) -> str:
+        """Once the run has started, this is unique in the store, so an agent may key its memory on it."""
+        return self._life.start.session_id
+
+    @property
+    def thread_id(self) -> str:
+        """The id by which the client knows the session. Other owners may use the same."""
+        return self._life.start.thread
 
     @property
     def history(self) -> list[Message]:

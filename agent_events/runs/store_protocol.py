@@ -1,9 +1,10 @@
 """What a run needs of a store. `agent_events.storage.Store` is the implementation."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
+from agent_events.core.scope import Scope
 from agent_events.errors import StorageError
 from agent_events.events import (
     Checkpoint,
@@ -28,6 +29,10 @@ class RunLog(Protocol):
     def session(self) -> SessionState:
         """The session as earlier runs left it. The run applies its own events, so the store can cache it."""
 
+    @property
+    def ids(self) -> tuple[str, str]:
+        """The session's id, which is unique in the store, and its thread's id."""
+
     def record(self, event: Event) -> None:
         """Takes every event after the run's input, in order, up to `RunEnd`. It never blocks or raises."""
 
@@ -47,20 +52,30 @@ class SessionStore(Protocol):
         session_id: str,
         run_id: str,
         *,
-        owner: str | None,
+        owner: Scope,
         opener: Opener,
         on_cancel: Callable[[], None],
         on_lost: Callable[[StorageError], None],
     ) -> RunLog:
         """Claims the session for a run, creating it if it is new, and commits the run's start and input.
 
+        With an `owner`, or None, `session_id` is a thread's id. The store gives the start its `ids`.
+
         `opener` may be called twice: on a guess at the session, and then on the real one. Its last result is
         what is stored. If it raises for the real one, no trace of the run remains.
 
-        Raises `SessionBusy` if the session has an active run, `ConflictError` if it has this run's id, and
-        `NotFoundError` if it is another owner's. `on_cancel` is called when any process asks the run to stop,
-        and `on_lost` when the run can be stored no more.
+        Raises `SessionBusy` if the session has an active run, and `ConflictError` if it has this run's id.
+        `on_cancel` is called when any process asks the run to stop, and `on_lost` when the run can be stored
+        no more.
         """
+
+    async def read_values(self, space: str, *, owner: str | None = None) -> dict[str, Any]:
+        """Reads what an agent keeps beyond a thread, for an owner or with None for everyone, by key."""
+
+    async def write_values(
+        self, space: str, changed: Mapping[str, Any], dropped: Iterable[str] = (), *, owner: str | None = None
+    ) -> None:
+        """Sets some of those values and deletes others, in one commit."""
 
 
 def needs_commit(event: Event) -> bool:

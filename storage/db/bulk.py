@@ -41,9 +41,24 @@ def upsert(
 ) -> list[Any]:
     """Is `insert`, but returns these columns of each row that was inserted or updated."""
     ending = f"{on_conflict} RETURNING {', '.join(returning)}"
-    if not (returned := [row for result in _insert(connection, table, rows, ending) for row in result.all()]):
+    return _returned(connection, table, _insert(connection, table, rows, ending), returning)
+
+
+def select(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Row], returning: Sequence[str], clauses: str
+) -> list[Any]:
+    """Reads these columns of the table. `clauses` is the SQL from `WHERE` on, where `given` is the rows."""
+    statement = f"{_WITH_GIVEN}SELECT {', '.join(returning)} FROM {table.name} {clauses}"
+    results = _execute(connection, table, _columns(rows, needed=rows[0]), statement)
+    return _returned(connection, table, results, returning)
+
+
+def _returned(
+    connection: sa.Connection, table: sa.Table, results: _Results, names: Sequence[str]
+) -> list[Any]:
+    if not (returned := [row for result in results for row in result.all()]):
         return []
-    from_driver = _from_driver(table, tuple(returning), connection.dialect)
+    from_driver = _from_driver(table, tuple(names), connection.dialect)
     return list(zip(*map(call, from_driver, zip(*returned, strict=True)), strict=True))
 
 
@@ -95,12 +110,13 @@ def _execute(connection: sa.Connection, table: sa.Table, given: _Columns, templa
     names, dialect = tuple(given), connection.dialect
     to_driver, arrays = _parameters(table, names, dialect)
     columns = list(map(call, to_driver, given.values()))
+    template = template.replace("{columns}", ", ".join(names))
     if dialect.name == "sqlite":
         statements = _values_lists(columns)
     else:
         statements = iter([(f"SELECT * FROM unnest({arrays})", columns)])
     return [
-        connection.exec_driver_sql(template.format(columns=", ".join(names), rows=source), [tuple(values)])
+        connection.exec_driver_sql(template.replace("{rows}", source), [tuple(values)])
         for source, values in statements
     ]
 

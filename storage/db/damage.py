@@ -1,8 +1,7 @@
 """Replaces the rows of a log that cannot be read, so that one of them does not cost the whole session.
 
-Release 0.1 stored any object that an agent published, and could store the start or the end of an inner
-stream in the middle of a run. A replacement has the row's place and kind, so cursors and the numbering of
-messages hold, and it names the row. The row itself is never changed.
+A replacement has the row's place and kind, so cursors and the numbering of messages hold, and it names the
+row. The row itself is never changed.
 """
 
 from typing import Any, Protocol
@@ -28,6 +27,7 @@ from agent_events.storage.db.schema import Tables
 
 DAMAGED_ROW = "damaged_row"
 """The name of the `Custom` event that replaces a row, and the code of the failure."""
+BOUNDS = ("run_start", "run_end")
 _OTHER = "other"
 
 
@@ -43,15 +43,8 @@ class LogRow(Protocol):
 
 
 def kind_of_event(tables: Tables) -> sa.ColumnElement[str]:
-    """Builds a row's `kind` in `run_events`: `run_start` or `run_end` if it bounds its run, else `other`."""
-    events, runs = tables.events.c, tables.runs.alias().c
-    of_run = (runs.session_id == events.session_id, runs.id == events.run_id)
-    is_first = sa.exists().where(*of_run, runs.first_seq == events.seq)
-    is_last = sa.exists().where(*of_run, runs.last_seq == events.seq)
-    return sa.case(
-        (((events.type == "run_start") & is_first) | ((events.type == "run_end") & is_last), events.type),
-        else_=_OTHER,
-    )
+    """Builds a row's `kind` in `run_events`: `run_start`, `run_end` or `other`."""
+    return sa.case((tables.events.c.type.in_(BOUNDS), tables.events.c.type), else_=_OTHER)
 
 
 def read(row: LogRow) -> Event:
@@ -74,11 +67,15 @@ def checked(row: LogRow) -> Event:
     return event
 
 
+def notice(session_id: str, seq: int) -> Custom:
+    return Custom(name=DAMAGED_ROW, value=f"Row {seq} of the session {session_id!r} is damaged.")
+
+
 def replacement(row: LogRow) -> Event:
     """Names the damaged row in the log, and returns the event that takes its place."""
-    notice = f"Row {row.seq} of the session {row.session_id!r} is damaged."
-    logger.warning("%s A notice takes its place.", notice)
-    failure, message_id = Failure(code=DAMAGED_ROW, message=notice), f"{DAMAGED_ROW}_{row.seq}"
+    custom = notice(row.session_id, row.seq)
+    logger.warning("%s A notice takes its place.", text := custom.value)
+    failure, message_id = Failure(code=DAMAGED_ROW, message=text), f"{DAMAGED_ROW}_{row.seq}"
     match row.kind:
         case "run_start":
             return RunStart(session_id=row.session_id, run_id=row.run_id)
@@ -90,7 +87,7 @@ def replacement(row: LogRow) -> Event:
                 ids | {"partial": False, "finish_reason": "error", "error": failure}
             )
         case "tool":
-            return ToolResult(message_id=message_id, call_id=message_id, output=notice, is_error=True)
+            return ToolResult(message_id=message_id, call_id=message_id, output=text, is_error=True)
         case "system" | "developer" | "user":
-            return InputMessage(message_id=message_id, role=row.kind, parts=(Text(text=notice),))
-    return Custom(name=DAMAGED_ROW, value=notice)
+            return InputMessage(message_id=message_id, role=row.kind, parts=(Text(text=text),))
+    return custom

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from agent_events.errors import StorageError
@@ -83,10 +82,11 @@ class Database(ABC):
             if revision is None and not self.settings.may_create:
                 raise StorageError(f"The database {self.name} has no table {self.tables.version.name}.")
             if self.read_only:
-                await self.read(partial(migrations.read_as_stored, tables=self.tables))
-            else:
-                upgrade = partial(migrations.upgrade, tables=self.tables, prices=self.prices)
-                await self.write(upgrade, retry_seconds=seconds)
+                raise StorageError(
+                    f"The database {self.name} is of an earlier release. Run: agent-events migrate"
+                )
+            upgrade = partial(migrations.upgrade, tables=self.tables, prices=self.prices)
+            await self.write(upgrade, retry_seconds=seconds)
         self._outage_seen_at = -math.inf
 
     async def close(self) -> None:
@@ -105,13 +105,7 @@ class Database(ABC):
 
         A transient failure is retried once, and then for `retry_seconds`.
         """
-
-        def run(connection: sa.Connection) -> T:
-            if self.tables.is_outdated:  # another process may have migrated it since
-                migrations.read_as_stored(connection, self.tables)
-            return work(connection)
-
-        return await self._retry(run, lane, timeout or self.settings.read_timeout, retry_seconds)
+        return await self._retry(work, lane, timeout or self.settings.read_timeout, retry_seconds)
 
     async def search(self, work: Work[T]) -> T:
         """Like `read`, for work that may scan a whole table."""
@@ -208,10 +202,6 @@ class Database(ABC):
 
     @abstractmethod
     async def _disconnect(self) -> None: ...
-
-    @abstractmethod
-    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-        """An `INSERT` that takes `ON CONFLICT`."""
 
     @abstractmethod
     def among(self, column: sa.ColumnElement[str], values: Collection[str]) -> sa.ColumnElement[bool]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -67,6 +67,15 @@ class Addition(NamedTuple):
     run_id: str
     owner: str | None
     entries: Sequence[Entry]
+
+
+def in_session(entries: list[Entry], session_id: str, thread_id: str) -> list[Entry]:
+    """Gives a run's start, if the entries begin with it, the ids of the session that it is stored in."""
+    if not (entries and isinstance(start := entries[0].event, RunStart)):
+        return entries
+    if (placed := start.in_session(session_id, thread_id)) is start:
+        return entries
+    return [replace(entries[0], event=placed, body=to_body(placed)), *entries[1:]]
 
 
 def entry_columns(tables: Tables) -> list[sa.ColumnElement[Any]]:

@@ -79,9 +79,6 @@ class Postgres(Database):
         is_long_ago = sa.func.date_part("epoch", restart) < self.clock() - self.settings.lease
         return super().leases_could_be_renewed() & (is_long_ago | (self.tables.runs.c.started_at > restart))
 
-    def insert(self, table: sa.Table) -> postgresql.Insert:
-        return postgresql.insert(table)
-
     def among(self, column: sa.ColumnElement[str], values: Collection[str]) -> sa.ColumnElement[bool]:
         return column == sa.any_(sa.bindparam(None, list(map(plain, values)), postgresql.ARRAY(sa.Text)))
 

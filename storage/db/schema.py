@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
 
 from agent_events.core.json import whole_characters
 
@@ -76,29 +74,6 @@ def _as_sqlite_text(moment: datetime | None) -> str | None:
     return moment.astimezone(UTC).isoformat(" ", "microseconds").removesuffix("+00:00") if moment else None
 
 
-class _Table(sa.Table):
-    """A table whose `info["absent"]` names the columns that an unmigrated database lacks."""
-
-    inherit_cache = True
-
-
-@compiles(_Table)
-def _with_absent_columns(table: _Table, compiler: SQLCompiler, **options: Any) -> str:
-    """Reads such a table through a subquery that fills those columns in, so that no query has to know."""
-    name: str = compiler.visit_table(table, **options)  # type: ignore[no-untyped-call]
-    if not (options.get("asfrom") and (absent := table.info.get("absent"))):
-        return name
-    columns = (
-        sa.cast(column.info.get("default", sa.null()), column.type).label(column.name)
-        if column.name in absent
-        else sa.column(column.name)
-        for column in table.c
-    )
-    filled = sa.select(*columns).select_from(sa.text(name)).compile(dialect=compiler.dialect)
-    has_alias = getattr(options.get("enclosing_alias"), "element", None) is table
-    return f"({filled})" if has_alias else f"({filled}) AS {name}"
-
-
 class Tables:
     """The columns as statements need them. Keys and indexes have their one home in the migrations."""
 
@@ -106,8 +81,6 @@ class Tables:
         if not re.fullmatch(r"([a-z_][a-z0-9_]{0,29})?", prefix):
             raise ValueError("A table prefix is at most 30 lower-case letters, digits and underscores.")
         self.prefix = prefix
-        self.is_outdated = False
-        """Whether the database is read with an older schema than this release's."""
         self._metadata = sa.MetaData()
         self.version = self._table("agent_events_version", version_num=sa.Text)
         self.sessions = self._table(
@@ -125,8 +98,8 @@ class Tables:
             edited_at=Moment,
             metadata=sa.Text,
             search_title=Plain,
+            thread_id=Plain,
         )
-        self.sessions.c.archived.info["default"] = sa.false()
         self.runs = self._table(
             "runs",
             session_id=Plain,
@@ -215,7 +188,6 @@ class Tables:
             body=sa.Text,
             on_branch=sa.Boolean,
         )
-        self.events.c.on_branch.info["default"] = sa.true()
         self.journal = self._table(
             "run_journal",
             session_id=Plain,
@@ -224,6 +196,7 @@ class Tables:
             message_id=Label,
             body=sa.Text,
         )
+        self.values = self._table("agent_values", owner=sa.Text, space=sa.Text, key=sa.Text, value=sa.Text)
 
     def _table(self, name: str, /, **columns: Any) -> sa.Table:
-        return _Table(self.prefix + name, self._metadata, *map(sa.Column, columns, columns.values()))
+        return sa.Table(self.prefix + name, self._metadata, *map(sa.Column, columns, columns.values()))

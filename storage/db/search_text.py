@@ -33,6 +33,6 @@ def search_text(text: str) -> str | None:
 
 def contains(text: sa.ColumnElement[str], copy: sa.ColumnElement[str], term: str) -> sa.ColumnElement[bool]:
     """Builds the condition that the column `text`, whose folded copy is `copy`, holds the term."""
-    found = sa.func.coalesce(copy, text).icontains(fold(term) or term, autoescape=True)
-    # A database that is not migrated has no copies.
-    return found if term.isascii() else found | text.icontains(term, autoescape=True)
+    # Accents alone fold to nothing, and only the text itself has them.
+    searched = sa.func.coalesce(copy, text) if (folded := fold(term)) else text
+    return searched.icontains(folded or term, autoescape=True)

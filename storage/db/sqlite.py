@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from agent_events.core.limits import MIB
@@ -34,13 +33,14 @@ class _SqliteDialect(Database):
     async def open(self) -> None:
         if not self.settings.may_create and self._file and not self._file.is_file():
             raise StorageError(f"There is no database at {self.name}.")
+        if self._file:
+            # SQLite would make it readable by all. Its -wal and -shm get the file's own permissions.
+            with suppress(OSError):  # it exists, or SQLite will say why it cannot be made
+                self._file.resolve().touch(0o600, exist_ok=False)
         await super().open()
 
     def _is_transient(self, cause: BaseException) -> bool:
         return getattr(cause, "sqlite_errorname", "").startswith(_TRANSIENT)
-
-    def insert(self, table: sa.Table) -> sqlite.Insert:
-        return sqlite.insert(table)
 
     def among(self, column: sa.ColumnElement[str], values: Collection[str]) -> sa.ColumnElement[bool]:
         return column.in_(list(values))

@@ -67,10 +67,6 @@ class Cursor:
                 text += f".{key}-{amount}"
         return text
 
-
-class Place(Cursor):
-    """A cursor whose fields can be read. They are no part of the public `Cursor`."""
-
     @property
     def events(self) -> int | None:
         """How many of the run's events have come, deltas aside, or None if its end has."""
@@ -82,6 +78,9 @@ class Place(Cursor):
     def seen_of(self, turn: LlmResponse) -> Amounts | None:
         """Returns how much of the turn has come, or None if it is not open here."""
         return self._turns.get(digest(turn.message_id))
+
+
+Place = Cursor
 
 
 def measure(delta: LlmResponse, amounts: Amounts) -> None:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from agent_events.events import Interrupt, LlmResponse, RunEnd, RunStart
 from agent_events.storage.db.part_order import as_delta
-from agent_events.storage.follow.cursor import Amounts, Place, split
+from agent_events.storage.follow.cursor import Amounts, Cursor, split
 from agent_events.storage.follow.follower import Item
 
 
@@ -16,7 +16,7 @@ class UpToCursor:
     """Passes only the content that a cursor covers. It must be fed the cursor's run from its start."""
 
     def __init__(self, cursor: str) -> None:
-        self._place = Place(cursor)
+        self._place = Cursor(cursor)
         self._events_left = self._place.events
         self._read: dict[str, Amounts] = {}
 

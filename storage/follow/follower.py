@@ -7,10 +7,14 @@ import sqlalchemy as sa
 
 from agent_events.errors import NotFoundError
 from agent_events.events import Event, LlmResponse, RunEnd
+from agent_events.storage.db import threads
 from agent_events.storage.db.part_order import as_delta
 from agent_events.storage.db.schema import Tables
-from agent_events.storage.follow.cursor import Amounts, Place, split
-from agent_events.storage.follow.pages import Page, Piece, Position, session_head
+from agent_events.storage.db.threads import (
+    Name,
+)
+from agent_events.storage.follow.cursor import Amounts, Cursor, split
+from agent_events.storage.follow.pages import Page, Piece, Position
 
 _RECENT_EVENTS = 200
 
@@ -29,15 +33,15 @@ class Follower:
     Call `seek` once. Then read the page at `position` and take all its `items`, until `is_done`.
     """
 
-    def __init__(
-        self, tables: Tables, session_id: str, *, run_id: str | None, cursor: str | None, owner: str | None
-    ) -> None:
-        self.position = Position(session_id, owner)
+    def __init__(self, tables: Tables, name: Name, *, run_id: str | None, cursor: str | None) -> None:
+        self.position = Position(name, name.id)
         self.is_done = False
         """Whether the run that it was asked for has ended."""
+        self.resumed_run_id: str | None = None
+        """The cursor's run."""
         self._tables = tables
         self._run_id = run_id
-        self._place = Place(cursor)
+        self._place = Cursor(cursor)
         self._has_cursor = cursor is not None
         self._seen_seq = 0
         """The last event that the cursor covers, which may be ahead of the database."""
@@ -46,8 +50,11 @@ class Follower:
 
     def seek(self, connection: sa.Connection) -> None:
         """Moves to the cursor or to the run's start, whichever is later. Raises `NotFoundError`."""
-        resumed = self.run_of_cursor(connection) if self._has_cursor else None
+        session = threads.find(connection, self._tables, self.position.name)
+        self.position = self.position._replace(session_id=session.id)
+        resumed = self._run_of_cursor(connection, session.last_seq) if self._has_cursor else None
         run = self._find_run(connection) if self._run_id is not None else None
+        self.resumed_run_id = resumed.id if resumed else None
         if resumed and not (run and resumed.first_seq < run.first_seq):
             if (events := self._place.events) is None:
                 self._seen_seq = resumed.last_seq
@@ -71,23 +78,21 @@ class Follower:
         return sa.select(*columns).where(runs.session_id == self.position.session_id)
 
     def _find_run(self, connection: sa.Connection) -> sa.Row[Any]:
-        session_head(connection, self._tables, self.position)
         if run := connection.execute(self._runs().where(self._tables.runs.c.id == self._run_id)).first():
             return run
-        raise NotFoundError(f"The session {self.position.session_id!r} has no run {self._run_id!r}.")
+        raise NotFoundError(f"The session {self.position.name.id!r} has no run {self._run_id!r}.")
 
-    def run_of_cursor(self, connection: sa.Connection) -> sa.Row[Any]:
+    def _run_of_cursor(self, connection: sa.Connection, last_seq: int) -> sa.Row[Any]:
         """Finds the cursor's run. A cursor has only a hash of its id, so the recent runs are tried first."""
         session_id, events = self.position.session_id, self._tables.events.c
-        head = session_head(connection, self._tables, self.position)
         recent = sa.select(events.run_id).where(
-            events.session_id == session_id, events.seq > head.last_seq - _RECENT_EVENTS
+            events.session_id == session_id, events.seq > last_seq - _RECENT_EVENTS
         )
         for query in (self._runs().where(self._tables.runs.c.id.in_(recent)), self._runs()):
             for run in connection.execute(query).all():
                 if self._place.is_in(run.id):
                     return run
-        raise NotFoundError(f"The cursor is not one of the session {session_id!r}.")
+        raise NotFoundError(f"The cursor is not one of the session {self.position.name.id!r}.")
 
     def items(self, page: Page) -> Iterator[Item]:
         for piece in page.pieces:

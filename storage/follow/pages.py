@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from agent_events.core.scope import EVERYONE
 from agent_events.events import Event, LlmResponse
 from agent_events.storage.db import event_rows
 from agent_events.storage.db.bodies import from_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.part_order import marked_deltas
-from agent_events.storage.db.schema import Tables, check_name
+from agent_events.storage.db.schema import Tables
+from agent_events.storage.db.threads import Name
 from agent_events.storage.write import recovery
-from agent_events.storage.write.claims import no_session
 
 _ENTRIES_PER_PAGE = 200
 
@@ -22,8 +23,8 @@ _ENTRIES_PER_PAGE = 200
 class Position(NamedTuple):
     """How far a session has been read, and on whose behalf. Equal positions give equal pages."""
 
+    name: Name
     session_id: str
-    owner: str | None
     seq: int = 0
     journal: tuple[int, int] = (0, 0)
     """The `after_seq` and tick of the journal's last row."""
@@ -51,10 +52,9 @@ class Page(NamedTuple):
 
 def session_head(connection: sa.Connection, tables: Tables, position: Position) -> sa.Row[Any]:
     """Returns the session's `last_seq`, and its `live_run` if any. Raises `NotFoundError`."""
-    check_name("owner", position.owner)
     head = connection.execute(_head_query(tables), {"session": position.session_id}).first()
-    if head is None or head.id != position.session_id or position.owner not in (None, head.owner):
-        raise no_session(position.session_id)
+    if head is None or position.name.scope not in (EVERYONE, head.owner):
+        raise position.name.not_found()
     return head
 
 
@@ -88,7 +88,7 @@ def read_page(connection: sa.Connection, database: Database, position: Position)
 def _head_query(tables: Tables) -> sa.Executable:
     sessions, runs = tables.sessions.c, tables.runs.c
     return (
-        sa.select(sessions.id, sessions.owner, sessions.last_seq, runs.id.label("live_run"))
+        sa.select(sessions.owner, sessions.last_seq, runs.id.label("live_run"))
         .outerjoin(tables.runs, (runs.session_id == sessions.id) & runs.outcome.is_(None))
         .where(sessions.id == sa.bindparam("session"))
     )

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from agent_events.errors import StorageError
 from agent_events.storage.db.schema import Tables
+from agent_events.storage.migrations import old_logs
 from agent_events.storage.migrations.backfill import backfill
 from agent_events.storage.prices import BUNDLED, Prices
 
@@ -31,25 +32,6 @@ def revision_of(connection: sa.Connection, tables: Tables) -> str | None:
     return revision
 
 
-def read_as_stored(connection: sa.Connection, tables: Tables) -> None:
-    """Makes `tables` readable on a database that may not be migrated: the columns that it lacks are empty.
-
-    While `tables.is_outdated`, call it before each read, since another process may migrate the database.
-    """
-    is_outdated = connection.scalar(sa.select(tables.version.c.version_num)) != REVISIONS[-1]
-    if is_outdated == tables.is_outdated:
-        return
-    inspector = sa.inspect(connection)
-    stored = {
-        table: {column["name"] for column in inspector.get_columns(table.name)}
-        for table in tables.version.metadata.tables.values()
-    }
-    for table, names in stored.items():
-        table.info["absent"] = set(table.c.keys()) - names
-    tables.is_outdated = is_outdated
-    connection.engine.clear_compiled_cache()
-
-
 def upgrade(connection: sa.Connection, tables: Tables, prices: Prices = BUNDLED) -> None:
     """Migrates the database. Call it in a write transaction, which on SQLite shuts other processes out."""
     from alembic.operations import Operations
@@ -69,6 +51,9 @@ def upgrade(connection: sa.Connection, tables: Tables, prices: Prices = BUNDLED)
 
     context = MigrationContext.configure(connection, opts={"fn": steps, "version_table": tables.version.name})
     context.run_migrations(op=Operations(context), prefix=tables.prefix)
+    if revision in ("0001", "0002"):
+        old_logs.repair_strays(connection, tables)
+        old_logs.mark_inputs(connection, tables)
     if revision == "0001":
         backfill(connection, tables, prices)
 

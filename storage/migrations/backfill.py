@@ -18,7 +18,7 @@ _ROWS_A_STEP = 100
 def backfill(connection: sa.Connection, tables: Tables, prices: Prices) -> None:
     """Fills in the columns that release 0.1 lacked: for search, cost, tools' results and branches."""
     sessions, messages = tables.sessions.c, tables.messages.c
-    for rows in _steps(connection, sa.select(tables.sessions), [sessions.id]):
+    for rows in in_steps(connection, sa.select(tables.sessions), [sessions.id]):
         titles = [
             {"id": row.id, "search_title": copy} for row in rows if (copy := search_text(row.title or ""))
         ]
@@ -27,7 +27,7 @@ def backfill(connection: sa.Connection, tables: Tables, prices: Prices) -> None:
     is_not_ascii = messages.body.contains("\\u", autoescape=True)
     needs_work = (messages.role == "tool") | messages.input_tokens.is_not(None) | is_not_ascii
     key = [messages.session_id, messages.seq]
-    for rows in _steps(connection, sa.select(*event_rows.entry_columns(tables)).where(needs_work), key):
+    for rows in in_steps(connection, sa.select(*event_rows.entry_columns(tables)).where(needs_work), key):
         changes = [_new_columns(row, prices) for row in rows]
         bulk.update(connection, tables.messages, changes, key=("session_id", "seq"))
 
@@ -49,10 +49,11 @@ def _new_columns(row: sa.Row[Any], prices: Prices) -> dict[str, Any]:
     }
 
 
-def _steps(
-    connection: sa.Connection, query: sa.Select[Any], key: list[sa.Column[Any]]
+def in_steps(
+    connection: sa.Connection, query: sa.Select[Any], key: list[sa.Column[Any]], size: int = _ROWS_A_STEP
 ) -> Iterator[list[sa.Row[Any]]]:
-    step = query = query.order_by(*key).limit(_ROWS_A_STEP)
+    """Reads a query a few rows at a time, in the order of the `key`."""
+    step = query = query.order_by(*key).limit(size)
     while rows := list(connection.execute(step)):
         yield rows
         step = query.where(sa.tuple_(*key) > tuple(getattr(rows[-1], column.name) for column in key))

@@ -4,15 +4,16 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from agent_events.core.ids import new_id
 from agent_events.errors import NotFoundError, SessionBusy
 from agent_events.events import InputMessage, RunEnd, RunStart
-from agent_events.storage.db import event_rows
+from agent_events.storage.db import event_rows, threads
 from agent_events.storage.db.branch_marks import read_tree
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Addition, Entry
+from agent_events.storage.db.threads import (
+    Name,
+)
 from agent_events.storage.db.titles import title_of
-from agent_events.storage.query.lists import session_row
 from agent_events.storage.records import StoredBranch
 from agent_events.storage.write import recovery
 from agent_events.storage.write.claims import new_run
@@ -27,10 +28,8 @@ class _Branch(NamedTuple):
     end: RunEnd | None
 
 
-def branches(
-    connection: sa.Connection, database: Database, session_id: str, owner: str | None
-) -> list[StoredBranch]:
-    session_row(connection, database, session_id, owner)
+def branches(connection: sa.Connection, database: Database, name: Name) -> list[StoredBranch]:
+    session_id = threads.find(connection, database.tables, name).id
     tables, found = database.tables, _read(connection, database, session_id)
     runs = sa.select(tables.runs.c.id, tables.runs.c.updated_at).where(tables.runs.c.session_id == session_id)
     times = {run.id: run.updated_at for run in connection.execute(runs)}
@@ -52,25 +51,26 @@ def branches(
     return list(map(described, sorted(found, key=lambda branch: [seq for seq, _ in branch.messages])))
 
 
-def switch(
-    connection: sa.Connection, database: Database, session_id: str, branch_id: str, owner: str | None
-) -> None:
-    """Logs a run that goes on from the branch's end, does no work, and ends as that branch did."""
+def switch(connection: sa.Connection, database: Database, name: Name, branch_id: str) -> str:
+    """Logs a run that goes on from the branch's end, does no work, and ends as that branch did.
+
+    Returns the session's id.
+    """
     runs = database.tables.runs
+    session_id: str = threads.find(connection, database.tables, name, lock=True).id
     in_session = runs.c.session_id == session_id
-    session_row(connection, database, session_id, owner, lock=True)
     recovery.close_abandoned(connection, database, in_session)
     found = _read(connection, database, session_id)
     branch = next((each for each in reversed(found) if branch_id in (each.tip, *each.run_ids)), None)
     if branch is None:
-        raise NotFoundError(f"The session {session_id!r} has no branch {branch_id!r}.")
+        raise NotFoundError(f"The session {name.id!r} has no branch {branch_id!r}.")
     if branch is found[-1]:
-        return
+        return session_id
     if live := connection.scalar(sa.select(runs.c.id).where(in_session, runs.c.outcome.is_(None))):
-        raise SessionBusy(f"The session {session_id!r} has an active run, {live!r}.")
+        raise SessionBusy(f"The session {name.id!r} has an active run, {live!r}.")
     assert branch.end is not None
-    session = session_row(connection, database, session_id, owner)
-    start = RunStart(session_id=session_id, run_id=new_id(), parent_run_id=branch.tip)
+    session = threads.find(connection, database.tables, name)
+    start = RunStart(parent_run_id=branch.tip).in_session(session_id, session.thread_id)
     end = branch.end.model_copy(update={"history_hash": None})
     entries = [Entry.of(session.last_seq + 1, start), Entry.of(session.last_seq + 2, end)]
     connection.execute(
@@ -80,6 +80,7 @@ def switch(
         connection, database.tables, [Addition(session_id, start.run_id, session.owner, entries)]
     )
     database.notify(connection, [session_id])
+    return session_id
 
 
 def _read(connection: sa.Connection, database: Database, session_id: str) -> list[_Branch]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from agent_events.core.scope import EVERYONE
 from agent_events.events import LlmResponse
 from agent_events.storage.db import bulk
 from agent_events.storage.db.bulk import Row
@@ -31,7 +32,7 @@ def changed_costs(
     messages = tables.messages.c
     query = lists.message_rows(tables).where(*of_turns(tables, filters))
     key = (messages.created_at, messages.session_id, messages.seq)
-    page = read_page(connection, query, key, _TURNS_A_STEP, after, change)
+    page = read_page(connection, query, key, _TURNS_A_STEP, after, change, tables, EVERYONE)
     return Page([row for row in page if row["cost"] is not None], page.next)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_events.storage.db.database import Database
-from agent_events.storage.query.filters import Condition
+from agent_events.storage.db.threads import Condition
 from agent_events.storage.query.sizes import stored_bytes
 from agent_events.storage.write import recovery
 

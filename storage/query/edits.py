@@ -11,10 +11,13 @@ import sqlalchemy as sa
 
 from agent_events.core.json import deeper_than, dump, well_formed
 from agent_events.errors import NotFoundError
-from agent_events.storage.db import event_rows
+from agent_events.storage.db import event_rows, threads
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.schema import NAME_LENGTH
 from agent_events.storage.db.search_text import search_text
+from agent_events.storage.db.threads import (
+    Name,
+)
 from agent_events.storage.query import lists
 from agent_events.storage.query.filters import check_choice
 from agent_events.storage.records import Score, StoredMessage, StoredSession
@@ -66,12 +69,12 @@ def feedback_values(score: Score | None, comment: str | None) -> dict[str, Any]:
 
 
 def update_session(
-    connection: sa.Connection, database: Database, session_id: str, owner: str | None, values: dict[str, Any]
+    connection: sa.Connection, database: Database, name: Name, values: dict[str, Any]
 ) -> StoredSession:
     sessions = database.tables.sessions
-    row = lists.session_row(connection, database, session_id, owner, lock=True)
+    row = threads.find(connection, database.tables, name, lock=True)
     if values:
-        update = sessions.update().where(sessions.c.id == session_id).values(values)
+        update = sessions.update().where(sessions.c.id == row.id).values(values)
         row = connection.execute(update.values(edited_at=event_rows.now()).returning(sessions)).one()
     return lists.as_session(row)
 
@@ -79,19 +82,17 @@ def update_session(
 def set_feedback(
     connection: sa.Connection,
     database: Database,
-    session_id: str,
+    name: Name,
     message_id: str,
-    owner: str | None,
     values: dict[str, Any],
 ) -> StoredMessage:
     table = database.tables.messages
-    lists.session_row(connection, database, session_id, owner, lock=True)
-    in_session = table.c.session_id == session_id
+    in_session = table.c.session_id == threads.find(connection, database.tables, name, lock=True).id
     # An id that a client chose may repeat on other branches.
     candidates = sa.select(table.c.seq).where(in_session, table.c.id == message_id)
     seq = connection.scalar(candidates.order_by(table.c.on_branch.desc(), table.c.seq.desc()).limit(1))
     if seq is None:
-        raise NotFoundError(f"The session {session_id!r} has no finished message {message_id!r}.")
+        raise NotFoundError(f"The session {name.id!r} has no finished message {message_id!r}.")
     this_row = in_session & (table.c.seq == seq)
     connection.execute(table.update().where(this_row).values(values | {"feedback_at": event_rows.now()}))
     return lists.as_message(connection.execute(lists.message_rows(database.tables).where(this_row)).one())

@@ -12,7 +12,7 @@ from agent_events.errors import StorageError
 from agent_events.storage.db import event_rows
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Entry
-from agent_events.storage.query.filters import Condition
+from agent_events.storage.db.threads import Condition
 from agent_events.storage.query.sizes import stored_bytes
 
 _RUNS_A_PAGE = 500
@@ -78,7 +78,9 @@ def _holds(runs: sa.ColumnCollection[str, Any], log: sa.Table) -> Condition:
 
 def _line(row: sa.Row[Any], session: sa.Row[Any]) -> bytes:
     entry, values = Entry.from_row(row), row._asdict()
-    head = {"v": 1, "session_id": session.id, "owner": session.owner, "seq": entry.seq, "at": entry.at}
+    head = {"v": 2, "session_id": session.id, "owner": session.owner, "seq": entry.seq, "at": entry.at}
+    if session.thread_id != session.id:
+        head["thread_id"] = session.thread_id
     if entry.marks:
         head["outline"] = entry.marks
     if values.get("cost") is not None:

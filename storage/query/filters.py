@@ -6,13 +6,21 @@ from typing import Any, Literal, TypedDict, get_args
 
 import sqlalchemy as sa
 
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.events import Outcome
 from agent_events.storage.db.database import Database
-from agent_events.storage.db.schema import Plain, Tables, check_name
+from agent_events.storage.db.schema import Plain, Tables
 from agent_events.storage.db.search_text import contains
+from agent_events.storage.db.threads import (
+    Condition,
+    Name,
+    owned,
+    session_id_of,
+    thread_id_of,
+)
 from agent_events.storage.records import Score, Status
 
-Condition = sa.ColumnElement[bool]
+SessionId = sa.ColumnElement[str] | None
 Missing = Literal["model", "owner", "author"]
 # The columns of `messages`, or of an alias of it.
 Messages = sa.ColumnCollection[str, Any]
@@ -23,15 +31,15 @@ _IDS = ("session_id", "task_id", "response_id", "message_id", "history_hash", "r
 _CHEAP = {"owner", "since", "until", "archived"}
 
 
-class Scope(TypedDict, total=False):
-    """A filter that is None is not applied. `since` is inclusive, and `until` is not."""
+class Bounds(TypedDict, total=False):
+    """A filter that is None is not applied, except `owner`. `since` is inclusive, and `until` is not."""
 
-    owner: str | None
+    owner: Scope
     since: datetime | None
     until: datetime | None
 
 
-class Filters(Scope, total=False):
+class Filters(Bounds, total=False):
     model: str | None
     """The name that was asked for, or the one that answered."""
     status: str | None
@@ -53,13 +61,13 @@ class TurnFilters(Filters, total=False):
     """Keeps the turns that have no model, no owner or no author."""
 
 
-class FeedbackFilters(Scope, total=False):
+class FeedbackFilters(Bounds, total=False):
     session_id: str | None
     run_id: str | None
     score: Score | None
 
 
-class RunFilters(Scope, total=False):
+class RunFilters(Bounds, total=False):
     session_id: str | None
     run_id: str | None
     task_id: str | None
@@ -76,7 +84,11 @@ class RunFilters(Scope, total=False):
     """Keeps the runs of this session and of those forked from it."""
 
 
-def check_filters(filters: Scope, kind: Any) -> None:
+def scope_of(filters: Bounds) -> Scope:
+    return filters.get("owner", EVERYONE)
+
+
+def check_filters(filters: Bounds, kind: Any) -> None:
     if unknown := filters.keys() - kind.__optional_keys__:
         raise TypeError(
             f"Unknown filter {min(unknown)!r}. Choose from: {', '.join(sorted(kind.__optional_keys__))}."
@@ -88,23 +100,18 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
         raise ValueError(f"There is no {name} {value!r}. Choose from: {', '.join(map(repr, choices))}.")
 
 
-def scans(filters: Scope) -> bool:
+def scans(filters: Bounds) -> bool:
     """Tells whether a list with these filters may have to read a whole table."""
     given = {name for name, value in filters.items() if value is not None}
     return given.isdisjoint(_IDS) and not given <= _CHEAP
 
 
-def owned(table: sa.Table, owner: str | None, *, by_index: bool = True) -> list[Condition]:
-    check_name("owner", owner)
-    return _equal((table.c.owner if by_index else table.c.owner + "", owner))
-
-
-def scoped(table: sa.Table, time: sa.ColumnElement[datetime], scope: Scope) -> list[Condition]:
-    since, until = scope.get("since"), scope.get("until")
+def scoped(table: sa.Table, time: sa.ColumnElement[datetime], filters: Bounds) -> list[Condition]:
+    since, until = filters.get("since"), filters.get("until")
     # SQLite would walk all of an owner's rows, for their order, rather than look an id up.
-    has_id = any(scope.get(name) is not None for name in _IDS)
+    has_id = any(filters.get(name) is not None for name in _IDS)
     return [
-        *owned(table, scope.get("owner"), by_index=not has_id),
+        *owned(table, scope_of(filters), by_index=not has_id),
         *([time >= _in_utc(since)] if since else []),
         *([time < _in_utc(until)] if until else []),
     ]
@@ -124,6 +131,7 @@ def of_sessions(tables: Tables, filters: Filters) -> list[Condition]:
     if term := _term(filters):
         where.append(
             (sessions.id == term)
+            | (sessions.thread_id == term)
             | contains(sessions.title, sessions.search_title, term)
             | has_message.where(_says(messages, term))
         )
@@ -139,7 +147,7 @@ def of_turns(tables: Tables, filters: TurnFilters) -> list[Condition]:
         (messages.id, filters.get("message_id")),
         (messages.finish_reason, filters.get("status")),
     )
-    where += _in_run(tables, filters.get("session_id"), filters.get("run_id"))
+    where += _in_run(tables, session_of(tables, filters), filters.get("run_id"))
     where += _of_messages(tables, filters)
     if (missing := filters.get("missing")) is not None:
         check_choice("value of missing", missing, get_args(Missing))
@@ -147,7 +155,13 @@ def of_turns(tables: Tables, filters: TurnFilters) -> list[Condition]:
     if (archived := filters.get("archived")) is not None:
         where.append(sa.exists().where(sessions.id == messages.session_id, sessions.archived == archived))
     if term := _term(filters):
-        ids = (messages.session_id, run_id, messages.id, messages.response_id)
+        ids = (
+            messages.session_id,
+            thread_id_of(tables, messages.session_id),
+            run_id,
+            messages.id,
+            messages.response_id,
+        )
         where.append(sa.or_(*(id == term for id in ids), _turn_is_about(tables, term)))
     return where
 
@@ -157,7 +171,7 @@ def of_feedback(tables: Tables, filters: FeedbackFilters) -> list[Condition]:
     return [
         _has_score(messages, filters.get("score") or "any"),
         *scoped(tables.messages, messages.feedback_at, filters),
-        *_in_run(tables, filters.get("session_id"), filters.get("run_id")),
+        *_in_run(tables, session_of(tables, filters), filters.get("run_id")),
     ]
 
 
@@ -167,7 +181,7 @@ def of_runs(database: Database, filters: RunFilters, *, tasks: bool) -> list[Con
     runs = table.c
     where = [runs.last_seq >= runs.first_seq, *scoped(table, runs.updated_at, filters)]
     where += _equal(
-        (runs.session_id, filters.get("session_id")),
+        (runs.session_id, session_of(database.tables, filters)),
         (runs.id, filters.get("run_id")),
         (runs.task_id, filters.get("task_id")),
         (runs.trace_id, filters.get("trace_id")),
@@ -186,7 +200,8 @@ def of_runs(database: Database, filters: RunFilters, *, tasks: bool) -> list[Con
     if filters.get("is_latest"):
         where.append(its_session.where(sessions.last_seq == runs.last_seq))
     if (name := filters.get("session_or_fork")) is not None:
-        where.append(its_session.where(sa.or_(sessions.id == name, sessions.forked_from == name)))
+        origin = session_id_of(database.tables, Name(scope_of(filters), name))
+        where.append(its_session.where(sa.or_(sessions.id == origin, sessions.forked_from == origin)))
     if tasks:
         later = table.alias().c
         same_task = (later.task_id == runs.task_id, later.session_id == runs.session_id)
@@ -194,13 +209,19 @@ def of_runs(database: Database, filters: RunFilters, *, tasks: bool) -> list[Con
     return where
 
 
-def run_column(tables: Tables, session_id: str | None, run_id: str, name: str) -> sa.ScalarSelect[Any]:
+def session_of(tables: Tables, filters: TurnFilters | FeedbackFilters | RunFilters) -> SessionId:
+    """Builds the id of the session that the filter `session_id` names, if it is given."""
+    name = filters.get("session_id")
+    return None if name is None else session_id_of(tables, Name(scope_of(filters), name))
+
+
+def run_column(tables: Tables, session_id: SessionId, run_id: str, name: str) -> sa.ScalarSelect[Any]:
     """Builds the look-up of one column of one run."""
     runs = tables.runs.alias().c
     return sa.select(runs[name]).where(runs.session_id == session_id, runs.id == run_id).scalar_subquery()
 
 
-def _in_run(tables: Tables, session_id: str | None, run_id: str | None) -> list[Condition]:
+def _in_run(tables: Tables, session_id: SessionId, run_id: str | None) -> list[Condition]:
     """Keeps the messages of a session or a run. With both, it reads only that run's span of the log."""
     messages = tables.messages.c
     where = _equal((messages.session_id, session_id), (sa.type_coerce(messages.run_id, Plain), run_id))
@@ -215,7 +236,7 @@ def _of_messages(tables: Tables, filters: Filters) -> list[Condition]:
     messages, calls = tables.messages.c, tables.tool_calls.alias().c
     where = _equal((messages.author, filters.get("author")))
     if (model := filters.get("model")) is not None:
-        where.append(_has_model(tables, model, filters.get("owner")))
+        where.append(_has_model(tables, model, scope_of(filters)))
     if (tool := filters.get("tool")) is not None:
         of_turn = (calls.session_id == messages.session_id, calls.seq == messages.seq)
         where.append(sa.exists().where(*of_turn, calls.name == tool))
@@ -224,11 +245,12 @@ def _of_messages(tables: Tables, filters: Filters) -> list[Condition]:
     return where
 
 
-def _has_model(tables: Tables, name: str, owner: str | None) -> Condition:
+def _has_model(tables: Tables, name: str, scope: Scope) -> Condition:
     """Matches either name. The answering model's also finds the refused requests that it would have got."""
-    messages, served = tables.messages.c, tables.messages.alias().c
+    messages, others = tables.messages.c, tables.messages.alias()
+    served = others.c
     aliases = sa.select(served.requested_model).where(
-        served.response_id.is_not(None), served.model == name, *_equal((served.owner, owner))
+        served.response_id.is_not(None), served.model == name, *owned(others, scope)
     )
     was_refused = (messages.finish_reason == "error") & (
         messages.model.is_(None) | (messages.model == messages.requested_model)

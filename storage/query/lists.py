@@ -5,27 +5,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_events.core.json import parse
+from agent_events.core.scope import EVERYONE
 from agent_events.storage.db import event_rows
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.schema import Tables
+from agent_events.storage.db.threads import thread_id_of
 from agent_events.storage.query import filters as where
-from agent_events.storage.query.filters import FeedbackFilters, Filters, RunFilters, TurnFilters
+from agent_events.storage.query.filters import FeedbackFilters, Filters, RunFilters, TurnFilters, scope_of
 from agent_events.storage.query.pages import read_page
 from agent_events.storage.records import Feedback, Page, StoredMessage, StoredRun, StoredSession
-from agent_events.storage.write.claims import no_session
-
-
-def session_row(
-    connection: sa.Connection, database: Database, session_id: str, owner: str | None, *, lock: bool = False
-) -> sa.Row[Any]:
-    """Reads a session's row. Raises `NotFoundError` if there is none, or it is another owner's."""
-    sessions = database.tables.sessions
-    query = sa.select(sessions).where(sessions.c.id == session_id, *where.owned(sessions, owner))
-    row = connection.execute(query.with_for_update() if lock else query).first()
-    if row is None or row.id != session_id:
-        raise no_session(session_id)
-    return row
 
 
 def as_session(row: sa.Row[Any]) -> StoredSession:
@@ -55,7 +44,12 @@ def message_rows(tables: Tables) -> sa.Select[Any]:
         *event_rows.entry_columns(tables),
         *(messages[name] for name in ("owner", "cost", "feedback_score", "feedback_comment", "feedback_at")),
         trace.scalar_subquery().label("trace_id"),
+        thread_id_of(tables, messages.session_id),
     )
+
+
+def _run_rows(tables: Tables) -> sa.Select[Any]:
+    return sa.select(tables.runs, thread_id_of(tables, tables.runs.c.session_id))
 
 
 def sessions(
@@ -63,7 +57,16 @@ def sessions(
 ) -> Page[StoredSession]:
     table = tables.sessions
     query = sa.select(table).where(*where.of_sessions(tables, filters))
-    return read_page(connection, query, (table.c.updated_at, table.c.id), limit, after, as_session)
+    return read_page(
+        connection,
+        query,
+        (table.c.updated_at, table.c.id),
+        limit,
+        after,
+        as_session,
+        tables,
+        scope_of(filters),
+    )
 
 
 def turns(
@@ -73,7 +76,7 @@ def turns(
     query = message_rows(tables).where(*where.of_turns(tables, filters))
     in_one_session = filters.get("session_id") is not None
     key = (messages.seq,) if in_one_session else (messages.created_at, messages.session_id, messages.seq)
-    return read_page(connection, query, key, limit, after, as_message)
+    return read_page(connection, query, key, limit, after, as_message, tables, scope_of(filters))
 
 
 def history(
@@ -83,7 +86,7 @@ def history(
     query = message_rows(tables).where(
         messages.session_id == session_id, messages.on_branch, messages.subagent_id.is_(None)
     )
-    page = read_page(connection, query, (messages.seq,), limit, before, as_message)
+    page = read_page(connection, query, (messages.seq,), limit, before, as_message, tables, EVERYONE)
     return Page(page.items[::-1], page.next)
 
 
@@ -93,7 +96,7 @@ def feedback(
     messages = tables.messages.c
     query = message_rows(tables).where(*where.of_feedback(tables, filters))
     key = (messages.feedback_at, messages.session_id, messages.seq)
-    return read_page(connection, query, key, limit, after, as_message)
+    return read_page(connection, query, key, limit, after, as_message, tables, scope_of(filters))
 
 
 def runs(
@@ -106,11 +109,11 @@ def runs(
     tasks: bool,
 ) -> Page[StoredRun]:
     table = database.tables.runs
-    query = sa.select(table).where(*where.of_runs(database, filters, tasks=tasks))
+    query = _run_rows(database.tables).where(*where.of_runs(database, filters, tasks=tasks))
     key = [table.c.first_seq]
     if filters.get("session_id") is None:
         key = [table.c.updated_at, table.c.session_id, *key]
-    return read_page(connection, query, key, limit, after, _as_run)
+    return read_page(connection, query, key, limit, after, _as_run, database.tables, scope_of(filters))
 
 
 def runs_from(
@@ -123,9 +126,11 @@ def runs_from(
     forward: bool,
 ) -> list[StoredRun]:
     runs = database.tables.runs.c
-    query = sa.select(database.tables.runs).where(*where.of_runs(database, filters, tasks=False))
+    query = _run_rows(database.tables).where(*where.of_runs(database, filters, tasks=False))
     if start is not None:
-        first = where.run_column(database.tables, filters.get("session_id"), start, "first_seq")
+        first = where.run_column(
+            database.tables, where.session_of(database.tables, filters), start, "first_seq"
+        )
         query = query.where(runs.first_seq >= first if forward else runs.first_seq <= first)
     query = query.order_by(runs.first_seq if forward else runs.first_seq.desc()).limit(limit)
     return list(map(_as_run, connection.execute(query)))

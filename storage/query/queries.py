@@ -9,11 +9,16 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 import sqlalchemy as sa
 
-from agent_events.core.logs import logger
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.errors import ConflictError, NotFoundError
-from agent_events.storage.db import event_rows
+from agent_events.storage.db import event_rows, threads
 from agent_events.storage.db.database import Database, Work
-from agent_events.storage.db.schema import check_name
+from agent_events.storage.db.threads import (
+    Condition,
+    Name,
+    check_scope,
+    owned,
+)
 from agent_events.storage.follow.changes import Watcher
 from agent_events.storage.query import (
     branches,
@@ -25,17 +30,17 @@ from agent_events.storage.query import (
     lists,
     sizes,
     streaming,
+    values,
 )
 from agent_events.storage.query.filters import (
-    Condition,
+    Bounds,
     FeedbackFilters,
     Filters,
     RunFilters,
-    Scope,
     TurnFilters,
     check_filters,
-    owned,
     scans,
+    scope_of,
     scoped,
 )
 from agent_events.storage.query.stats import Grouping, tool_stats, turn_stats
@@ -62,9 +67,9 @@ class Queries:
         self._watcher = watcher
         self._settings = database.settings
 
-    async def session(self, session_id: str, *, owner: str | None = None) -> StoredSession:
+    async def session(self, session_id: str, *, owner: Scope = EVERYONE) -> StoredSession:
         row = await self._database.read(
-            lambda each: lists.session_row(each, self._database, session_id, owner)
+            partial(threads.find, tables=self._tables, name=Name(owner, session_id))
         )
         return lists.as_session(row)
 
@@ -78,13 +83,13 @@ class Queries:
         )
 
     async def history(
-        self, session_id: str, *, limit: int = 100, before: str | None = None, owner: str | None = None
+        self, session_id: str, *, limit: int = 100, before: str | None = None, owner: Scope = EVERYONE
     ) -> Page[StoredMessage]:
         """Lists the current branch's last messages, oldest first. `next` is the `before` of earlier ones."""
 
         def read(connection: sa.Connection) -> Page[StoredMessage]:
-            lists.session_row(connection, self._database, session_id, owner)
-            return lists.history(connection, self._tables, session_id, limit, before)
+            session = threads.find(connection, self._tables, Name(owner, session_id))
+            return lists.history(connection, self._tables, session.id, limit, before)
 
         return await self._database.read(read)
 
@@ -96,7 +101,7 @@ class Queries:
         return await self._list(filters, lambda each: lists.turns(each, self._tables, filters, limit, after))
 
     async def turn(
-        self, *, response_id: str | None = None, message_id: str | None = None, owner: str | None = None
+        self, *, response_id: str | None = None, message_id: str | None = None, owner: Scope = EVERYONE
     ) -> StoredMessage:
         """Returns the finished turn with this id: the latest, since providers reuse theirs."""
         if response_id is None and message_id is None:
@@ -105,7 +110,7 @@ class Queries:
             return found
         raise NotFoundError(f"There is no turn {response_id or message_id!r}.")
 
-    async def find(self, turn_id: str, *, owner: str | None = None, limit: int = 50) -> list[StoredMessage]:
+    async def find(self, turn_id: str, *, owner: Scope = EVERYONE, limit: int = 50) -> list[StoredMessage]:
         """Lists the turns with this `response_id` or `message_id`, newest first.
 
         One that is still streaming is `partial`, and has its parts so far.
@@ -130,7 +135,7 @@ class Queries:
         )
 
     async def runs_from(
-        self, session_id: str, run_id: str | None, *, forward: bool, limit: int = 50, owner: str | None = None
+        self, session_id: str, run_id: str | None, *, forward: bool, limit: int = 50, owner: Scope = EVERYONE
     ) -> list[StoredRun]:
         """Lists a run and those after it, or before it, nearest first. None starts at the session's edge."""
         filters = RunFilters(session_id=session_id, owner=owner)
@@ -162,8 +167,6 @@ class Queries:
     ) -> list[Stats] | list[ToolStats]:
         """Sums up the turns that pass the filters, or by `tool` their calls. Periods of time are in UTC."""
         check_filters(filters, TurnFilters)
-        if self._tables.is_outdated:
-            logger.warning("Costs and tools' results are unknown until you run: agent-events migrate")
         if by == "tool":
             return await self._search(lambda each: tool_stats(each, self._database, filters))
         return await self._search(lambda each: turn_stats(each, self._database, by, filters))
@@ -188,27 +191,27 @@ class Queries:
         self,
         session_id: str,
         *,
-        owner: str | None = None,
+        owner: Scope = EVERYONE,
         title: str | None = None,
         archived: bool | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> StoredSession:
         """Changes what is given, also during a run. `metadata` replaces all of the earlier metadata."""
-        values = edits.session_values(title, archived, metadata)
+        columns = edits.session_values(title, archived, metadata)
         return await self._write(
-            lambda each: edits.update_session(each, self._database, session_id, owner, values)
+            lambda each: edits.update_session(each, self._database, Name(owner, session_id), columns)
         )
 
-    async def branches(self, session_id: str, *, owner: str | None = None) -> list[StoredBranch]:
+    async def branches(self, session_id: str, *, owner: Scope = EVERYONE) -> list[StoredBranch]:
         """Lists the branches that edits and regenerates have made, oldest first."""
         return await self._database.read(
-            lambda each: branches.branches(each, self._database, session_id, owner)
+            lambda each: branches.branches(each, self._database, Name(owner, session_id))
         )
 
-    async def switch_branch(self, session_id: str, branch_id: str, *, owner: str | None = None) -> None:
+    async def switch_branch(self, session_id: str, branch_id: str, *, owner: Scope = EVERYONE) -> None:
         """Makes a branch current, with its state and interrupts. Raises `ConflictError` during a run."""
-        await self._write(lambda each: branches.switch(each, self._database, session_id, branch_id, owner))
-        self._watcher.wake(session_id)
+        switch = partial(branches.switch, database=self._database, name=Name(owner, session_id))
+        self._watcher.wake(await self._write(partial(switch, branch_id=branch_id)))
 
     async def set_feedback(
         self,
@@ -217,12 +220,14 @@ class Queries:
         score: Score | None,
         comment: str | None = None,
         *,
-        owner: str | None = None,
+        owner: Scope = EVERYONE,
     ) -> StoredMessage:
         """Rates a message with 1 or -1, in place of any earlier feedback. A score of None takes it back."""
-        values = edits.feedback_values(score, comment)
+        columns = edits.feedback_values(score, comment)
         return await self._write(
-            lambda each: edits.set_feedback(each, self._database, session_id, message_id, owner, values)
+            lambda each: edits.set_feedback(
+                each, self._database, Name(owner, session_id), message_id, columns
+            )
         )
 
     async def feedback(
@@ -234,20 +239,30 @@ class Queries:
             filters, lambda each: lists.feedback(each, self._tables, filters, limit, after)
         )
 
+    async def read_values(self, space: str, *, owner: str | None = None) -> dict[str, Any]:
+        """Reads what an agent keeps beyond a thread, for an owner or with None for everyone, by key."""
+        return await self._database.read(lambda each: values.read(each, self._tables, owner, space))
+
+    async def write_values(
+        self, space: str, changed: Mapping[str, Any], dropped: Iterable[str] = (), *, owner: str | None = None
+    ) -> None:
+        """Sets some of an agent's values and deletes others, in one commit. Values are JSON."""
+        texts = dict.fromkeys(dropped) | {key: values.as_text(value) for key, value in changed.items()}
+        await self._write(lambda each: values.write(each, self._tables, owner, space, texts))
+
     async def export(
         self,
         session_id: str | None = None,
         *,
         on_progress: Callable[[int, int], None] | None = None,
-        **scope: Unpack[Scope],
+        **scope: Unpack[Bounds],
     ) -> AsyncGenerator[bytes, None]:
         """Yields the ended runs as JSON Lines. `on_progress` gets the lines done and the total."""
-        check_filters(scope, Scope)
+        check_filters(scope, Bounds)
         database, sessions = self._database, self._tables.sessions
         which = scoped(sessions, sessions.c.updated_at, scope)
         if session_id is not None:
-            await self.session(session_id, owner=scope.get("owner"))
-            which.append(sessions.c.id == session_id)
+            which.append(sessions.c.id == (await self.session(session_id, owner=scope_of(scope))).id)
         count = sa.select(sa.func.sum(sessions.c.last_seq)).where(*which)
         due = await self._search(lambda each: each.scalar(count)) if on_progress else 0
         done, last = 0, None
@@ -265,12 +280,12 @@ class Queries:
         if on_progress:
             on_progress(done, done)
 
-    async def import_(self, lines: Iterable[bytes | str], *, owner: str | None = None) -> int:
+    async def import_(self, lines: Iterable[bytes | str], *, owner: Scope = EVERYONE) -> int:
         """Adds the runs of an export that are not stored yet, and returns how many. `owner` takes them over.
 
         A bad line raises ValueError, and a run that does not fit `ConflictError`. The runs before it stay.
         """
-        check_name("owner", owner)
+        check_scope(owner)
         imported, prices = 0, self._database.prices
         for runs in importing.read_runs(lines, owner):
             await prices.prepare(entry.event for run in runs for entry in run.entries if entry.cost is None)
@@ -282,18 +297,17 @@ class Queries:
                 raise refusal
         return imported
 
-    async def delete(self, session_id: str, *, owner: str | None = None) -> None:
+    async def delete(self, session_id: str, *, owner: Scope = EVERYONE) -> None:
         """Deletes a session for good. Raises `ConflictError` while it has a live run."""
-        await self.session(session_id, owner=owner)
-        sessions = self._tables.sessions
-        which = [sessions.c.id == session_id, *owned(sessions, owner)]
-        if await self._delete([session_id], which):
+        session, sessions = await self.session(session_id, owner=owner), self._tables.sessions
+        which = [sessions.c.id == session.id, *owned(sessions, owner)]
+        if await self._delete([session.id], which):
             return
         # Someone else may have deleted it, or a try of ours that was reported as failed.
         if await self._database.read(lambda each: each.scalar(sa.select(sa.exists().where(*which)))):
             raise ConflictError(f"The session {session_id!r} has an active run. Cancel it first.")
 
-    async def prune(self, older_than: timedelta | datetime, *, owner: str | None = None) -> int:
+    async def prune(self, older_than: timedelta | datetime, *, owner: Scope = EVERYONE) -> int:
         """Deletes the sessions that have been idle for so long, or since then. Returns how many."""
         until = event_rows.now() - older_than if isinstance(older_than, timedelta) else older_than
         self._database.check_writable()
@@ -317,7 +331,7 @@ class Queries:
             self._watcher.wake(session_id)
         return len(deleted)
 
-    async def _list(self, filters: Scope, work: Work[T]) -> T:
+    async def _list(self, filters: Bounds, work: Work[T]) -> T:
         return await (self._search if scans(filters) else self._database.read)(work)
 
     async def _search(self, work: Work[T]) -> T:

@@ -34,7 +34,6 @@ def turn_stats(
     return [
         Stats.model_validate(
             row
-            | {name: row[name] or 0 for name in ("input_tokens", "output_tokens")}
             | {"error_rate": row["errors"] / row["turns"]}
             | {"invalid_call_rate": row["invalid_calls"] / row["calls"] if row["calls"] else None}
         )

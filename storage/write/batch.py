@@ -1,7 +1,7 @@
 """The transaction that stores many runs at once, with one statement for each table that it changes."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -10,12 +10,14 @@ from agent_events.errors import StorageError
 from agent_events.storage.db import bulk, event_rows
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Addition
+from agent_events.storage.db.threads import (
+    Session,
+)
 from agent_events.storage.write import recovery
-from agent_events.storage.write.claims import Claim, Grant, Version, claim_all, take_sessions
-from agent_events.storage.write.long_turns import LongEntry, complete_body
+from agent_events.storage.write.claims import Claim, Version, claim_all, version_of
 from agent_events.storage.write.pending import Batch
 
-Verdicts = dict[Claim, Grant | Exception]
+Verdicts = dict[Claim, Session | Exception]
 """For each run, its session if it holds that, and else why it does not."""
 
 
@@ -23,29 +25,30 @@ class Write(NamedTuple):
     """One run's share of a transaction."""
 
     claim: Claim
-    grant: Grant | None
+    session: Session | None
     """None if the run has yet to claim its session."""
-    assumed: Version | None
-    """With a claim, the batch is stored only if the session is at this version."""
+    assumed: Version | Literal[False]
+    """With a claim, the batch is stored only if the session is at this version. False is no guess."""
     batch: Batch
     is_retry: bool
     """Whether an earlier attempt may have stored some of the batch."""
     is_last: bool
     """Whether the run is to be closed as failed if the batch does not end it."""
 
-    def is_meant_for(self, verdict: Grant | Exception) -> bool:
+    def is_meant_for(self, verdict: Session | Exception) -> bool:
         """Whether the batch continues the session as the transaction found it."""
-        return isinstance(verdict, Grant) and (self.grant is not None or self.assumed == verdict.version)
+        return isinstance(verdict, Session) and bool(self.session or self.assumed == version_of(verdict))
 
 
 def write_all(connection: sa.Connection, database: Database, writes: Sequence[Write]) -> Verdicts:
-    """Stores the writes, of which no two are to one session."""
+    """Stores the writes, of which no two name one session alike."""
     verdicts = _lock_and_claim(connection, database, writes)
     additions: dict[Claim, Addition] = {}
     for write in writes:
-        if isinstance(grant := verdicts[write.claim], Grant):
-            entries = write.batch.entries if write.is_meant_for(grant) else []
-            addition = Addition(write.claim.session_id, write.claim.run_id, grant.owner, entries)
+        if isinstance(session := verdicts[write.claim], Session):
+            entries = write.batch.entries if write.is_meant_for(session) else []
+            entries = event_rows.in_session(entries, session.id, session.thread_id)
+            addition = Addition(session.id, write.claim.run_id, session.owner, entries)
             if write.is_retry:
                 addition = _without_landed(connection, database, write.claim, addition)
             additions[write.claim] = addition
@@ -55,37 +58,37 @@ def write_all(connection: sa.Connection, database: Database, writes: Sequence[Wr
         verdicts[claim] = StorageError("The run lost its lease, and another process has closed it.")
     changed = [addition for addition in additions.values() if addition.entries]
     event_rows.append_rows(connection, database.tables, changed, database.prices)
-    stored = [write for write in writes if write.is_meant_for(verdicts[write.claim])]
+    stored = [
+        (additions[write.claim].session_id, write.batch)
+        for write in writes
+        if write.is_meant_for(verdicts[write.claim])
+    ]
     _write_journal(connection, database.tables.journal, stored)
-    for write in stored:
-        for entry in write.batch.entries:
-            if isinstance(entry, LongEntry):
-                complete_body(connection, database.tables, write.claim.session_id, entry)
     if leaving := [write.claim.lease for write in writes if write.is_last]:
         unended = database.among(database.tables.runs.c.lease, leaving)
         recovery.close_runs(connection, database, unended, failures.storage_failure(StorageError()))
-    for claim in verdicts.keys() - additions.keys():  # locking may have made its session
-        recovery.delete_if_empty(connection, database, claim.session_id)
-    news = [write.claim.session_id for write in stored if write.batch.entries or write.batch.journal]
-    database.notify(connection, news)
+    database.notify(
+        connection, [session_id for session_id, batch in stored if batch.entries or batch.journal]
+    )
     return verdicts
 
 
 def _lock_and_claim(connection: sa.Connection, database: Database, writes: Sequence[Write]) -> Verdicts:
     """Locks every session whose log may change, in one statement, so that two workers cannot deadlock."""
     verdicts: Verdicts = {
-        write.claim: write.grant or StorageError("The run was given up before it had its session.")
+        write.claim: write.session or StorageError("The run was given up before it had its session.")
         for write in writes
     }
-    claims = [write.claim for write in writes if write.grant is None and not write.is_last]
-    changing = [write.claim for write in writes if write.batch.entries or write.is_last]
+    claims = [write.claim for write in writes if write.session is None and not write.is_last]
+    changing = [
+        write.session.id
+        for write in writes
+        if write.session and (write.batch.entries or write.is_last) and not database.is_sqlite
+    ]
     if claims:
-        at, locked = event_rows.now(), claims if database.is_sqlite else changing + claims
-        sessions = take_sessions(connection, database, {each.session_id: (each.owner, at) for each in locked})
-        return verdicts | claim_all(connection, database, claims, sessions)
-    if changing and not database.is_sqlite:
-        ids = [claim.session_id for claim in changing]
-        database.lock_sessions(connection, database.among(database.tables.sessions.c.id, ids))
+        return verdicts | claim_all(connection, database, claims, changing)
+    if changing:
+        database.lock_sessions(connection, database.among(database.tables.sessions.c.id, changing))
     return verdicts
 
 
@@ -112,7 +115,7 @@ def _update_runs(
         if addition.entries:
             changed.append(event_rows.run_changes(addition) | {"lease": claim.lease})
         else:
-            unchanged.append({"session_id": claim.session_id, "id": claim.run_id, "lease": claim.lease})
+            unchanged.append({"session_id": addition.session_id, "id": claim.run_id, "lease": claim.lease})
     runs, key = database.tables.runs, ("session_id", "id", "lease")
     expiry = f"{database.CLOCK} + {database.settings.lease:f}"
     updated = sum(
@@ -124,22 +127,16 @@ def _update_runs(
     return set(connection.scalars(sa.select(runs.c.lease).where(database.among(runs.c.lease, leases))))
 
 
-def _write_journal(connection: sa.Connection, journal: sa.Table, writes: Sequence[Write]) -> None:
+def _write_journal(
+    connection: sa.Connection, journal: sa.Table, batches: Sequence[tuple[str, Batch]]
+) -> None:
     finished = [
-        {"session_id": write.claim.session_id, "message_id": turn}
-        for write in writes
-        for turn in write.batch.finished_turns
+        {"session_id": session_id, "message_id": turn}
+        for session_id, batch in batches
+        for turn in batch.finished_turns
     ]
     rows = [
-        {
-            "session_id": write.claim.session_id,
-            "after_seq": seq,
-            "tick": tick,
-            "message_id": turn,
-            "body": body,
-        }
-        for write in writes
-        for seq, tick, turn, body in write.batch.journal
+        {"session_id": session_id, **row._asdict()} for session_id, batch in batches for row in batch.journal
     ]
     bulk.delete(connection, journal, finished)
     bulk.insert(connection, journal, rows, "ON CONFLICT DO NOTHING")

@@ -9,7 +9,6 @@ from agent_events.runs.store_protocol import as_failed, needs_commit
 from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.part_order import Mark, PartOrder
-from agent_events.storage.write.long_turns import entry_of
 
 _ROW_BYTES = 512
 
@@ -102,7 +101,7 @@ class Pending:
     def add(self, event: Event) -> Entry:
         """Takes any event but a delta."""
         marks = self._close_turn(event.message_id) if isinstance(event, LlmResponse) else []
-        entry = entry_of(self.seq + 1, event, marks)
+        entry = Entry.of(self.seq + 1, event, marks)
         self.seq = entry.seq
         self._last_rows.clear()
         self._entries.append(entry)
@@ -147,7 +146,7 @@ class Pending:
         self.revision += 1
         for position, entry in enumerate(self._entries):
             if (event := as_failed(entry.event, failure)) is not entry.event:
-                self._entries[position] = entry_of(entry.seq, event, entry.marks)
+                self._entries[position] = Entry.of(entry.seq, event, entry.marks)
                 self._count(entry, -1)
                 self._count(self._entries[position], +1)
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from itertools import chain
 
+from agent_events.storage.db.threads import Name
 from agent_events.storage.write.claims import Claim
 
 _RUNS_PER_COMMIT = 250
@@ -42,9 +43,9 @@ class WriteQueue:
         while not (self._due or self._flushed):
             self._has_work.clear()
             await self._has_work.wait()
-        taken: dict[str, Claim] = {}
+        taken: dict[Name, Claim] = {}
         for run in chain(self._due, self._flushed):
-            taken.setdefault(run.session_id, run)
+            taken.setdefault(run.name, run)
             if len(taken) == _RUNS_PER_COMMIT:
                 break
         for run in taken.values():

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 from agent_events.core import failures
 from agent_events.errors import StorageError
 from agent_events.events import Event, LlmResponse, RunEnd
 from agent_events.history.session_state import SessionState
 from agent_events.runs.store_protocol import as_failed, needs_commit
+from agent_events.storage.db.threads import Session
 from agent_events.storage.write.batch import Write
-from agent_events.storage.write.claims import Claim, Grant, Version
+from agent_events.storage.write.claims import Claim, Version, version_of
 from agent_events.storage.write.pending import Pending
 from agent_events.storage.write.queue import WriteQueue
 
@@ -29,7 +31,7 @@ class RunWriter:
         self.on_cancel = on_cancel
         self.session = SessionState()
         self.session_bytes = 0
-        self.grant: Grant | None = None
+        self.granted: Session | None = None
         self.pending = Pending(0)
         self.error: StorageError | None = None
         self.has_ended = False
@@ -42,7 +44,7 @@ class RunWriter:
         self._queue = queue
         self._max_backlog = max_backlog
         self._on_lost = on_lost
-        self._assumed: Version | None = None
+        self._assumed: Version | Literal[False] = False
         self._is_recording = True
         self._has_started = False
         self._is_queued = False
@@ -52,9 +54,9 @@ class RunWriter:
 
     # Before the run starts
 
-    def assume(self, version: Version, first_events: Iterable[Event]) -> None:
+    def assume(self, version: Version, seq: int, first_events: Iterable[Event]) -> None:
         """Sends the run's start and input with its claim, to be stored if the session is at that version."""
-        self.pending.reset(version[1])
+        self.pending.reset(seq)
         self.record_first(first_events)
         self._assumed = version
 
@@ -65,14 +67,14 @@ class RunWriter:
         except Exception as error:
             raise _unstorable(error) from error
 
-    async def claim_session(self) -> Grant:
-        await self._write_and_wait(lambda: self.grant is not None)
-        assert self.grant is not None
-        return self.grant
+    async def claim_session(self) -> Session:
+        await self._write_and_wait(lambda: self.granted is not None)
+        assert self.granted is not None
+        return self.granted
 
     @property
     def is_assumption_right(self) -> bool:
-        return self.grant is not None and self._assumed == self.grant.version
+        return self.granted is not None and self._assumed == version_of(self.granted)
 
     def start(self, session: SessionState, earlier_bytes: int) -> None:
         if self.error:
@@ -84,6 +86,11 @@ class RunWriter:
         return self._write_and_wait(lambda: self.is_done)
 
     # `RunLog`
+
+    @property
+    def ids(self) -> tuple[str, str]:
+        assert self.granted is not None
+        return self.granted.id, self.granted.thread_id
 
     def record(self, event: Event) -> None:
         if not self._is_recording:
@@ -122,18 +129,20 @@ class RunWriter:
 
     def next_write(self) -> Write:
         is_retry, self._is_in_doubt, self._is_queued = self._is_in_doubt, True, False
-        return Write(self.claim, self.grant, self._assumed, self.pending.batch(), is_retry, self.is_released)
+        return Write(
+            self.claim, self.granted, self._assumed, self.pending.batch(), is_retry, self.is_released
+        )
 
     def is_current(self, write: Write) -> bool:
         """Whether the write's events still stand as they were taken. Any thread may ask."""
         return write.batch.revision == self.pending.revision
 
-    def settle(self, write: Write, verdict: Grant | Exception) -> None:
+    def settle(self, write: Write, verdict: Session | Exception) -> None:
         """Takes the result of a committed write."""
-        if not isinstance(verdict, Grant):
+        if not isinstance(verdict, Session):
             self.refuse(verdict)
             return
-        self.grant = verdict
+        self.granted = verdict
         if not write.is_meant_for(verdict):
             self.pending.reset(verdict.last_seq)
             self._is_in_doubt = False
@@ -146,7 +155,7 @@ class RunWriter:
     def refuse(self, error: Exception) -> None:
         """Ends the run's writing for good, since it does not hold its session."""
         self.is_done = True
-        if self.grant is None and self._waiter and not self._waiter[0].done():
+        if self.granted is None and self._waiter and not self._waiter[0].done():
             self._waiter[0].set_exception(error)
         self.lose(error if isinstance(error, StorageError) else StorageError(str(error)))
 

@@ -49,21 +49,21 @@ class Writer:
     ) -> RunWriter:
         """Does what `SessionStore.begin` says."""
         run = self.runs[claim] = RunWriter(claim, self._queue, self._settings.max_backlog, on_cancel, on_lost)
-        session, loaded = self._cache.peek(claim.session_id), None
+        session, loaded = self._cache.peek(claim.name), None
         with suppress(Exception):  # the real session decides whether the input is wrong
-            run.assume(session.version, opener(session.state))
+            run.assume(session.version, session.state.seq, opener(session.state))
         try:
-            grant = await run.claim_session()
+            stored = await run.claim_session()
             if run.is_assumption_right:
-                self._cache.remove(claim.session_id)
+                self._cache.remove(claim.name)
             else:
-                session = loaded = await self._cache.load(claim.session_id, grant)
+                session = loaded = await self._cache.load(claim.name, stored)
                 run.record_first(opener(session.state))
                 await run.commit()
             run.start(session.state, session.size)
         except BaseException as error:
             if loaded:
-                self._cache.keep(claim.session_id, loaded)
+                self._cache.keep(claim.name, loaded)
             run.release()
             if isinstance(error, Exception) and not run.error:  # free the session before the caller hears
                 with suppress(StorageError):
@@ -122,11 +122,12 @@ class Writer:
             run.settle(write, verdicts[run.claim])
             if run.is_done:
                 self._forget(run)
-            self._on_change(run.claim.session_id)
+            if run.granted:
+                self._on_change(run.granted.id)
 
     def _give_up(self, run: RunWriter, error: StorageError) -> None:
         logger.error("The run %r cannot be stored: %s", run.claim.run_id, error)
-        if run.grant and run.pending:
+        if run.granted and run.pending:
             run.drop_pending(error)
             self._queue.write_now(run.claim)
         else:  # not even its end can be written, so its lease must lapse
@@ -135,9 +136,9 @@ class Writer:
 
     def _forget(self, run: RunWriter) -> None:
         del self.runs[run.claim]
-        if run.grant and run.has_ended and not (run.error or run.holds_exception):
-            session = CachedSession(run.session, run.grant.created_at, run.session_bytes)
-            self._cache.keep(run.claim.session_id, session)
+        if run.granted and run.has_ended and not (run.error or run.holds_exception):
+            session = CachedSession(run.session, run.granted, run.session_bytes)
+            self._cache.keep(run.claim.name, session)
         if not self.runs:
             self._is_idle.set()
 

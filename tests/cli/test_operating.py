@@ -129,12 +129,11 @@ async def test_a_turn_is_found_while_it_streams(database_in_environment):
         assert (shown["text"], shown["partial"]) == ("So far", True)
 
 
-def test_a_released_database_is_read_as_it_is_until_it_is_migrated(database_in_environment):
+def test_a_released_database_is_read_once_it_is_migrated(database_in_environment):
     shutil.copy(Path(__file__).parents[1] / "released/0.1/sessions.db", database_in_environment)
-    assert "agent-events migrate" in command("stats").stderr
-    before = command("sessions", "show", "session").stdout
+    assert "Run: agent-events migrate" in command("stats", code=1).stderr
     command("migrate")
-    assert (command("stats").stderr, command("sessions", "show", "session").stdout) == ("", before)
+    assert "approval" in command("sessions", "show", "session").stdout
 
 
 def test_an_export_names_a_damaged_row_and_imports(database_in_environment, tmp_path):

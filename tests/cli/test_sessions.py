@@ -68,7 +68,7 @@ def test_find_and_stats(turn):
         assert turn.text in command("sessions", "find", turn_id).stdout
     ttfts = {each["model"]: each["ttft_p50"] for each in printed("stats")}
     assert ttfts == {"other": None, turn.model: turn.timing.time_to_first_text}
-    days = csv.DictReader(io.StringIO(command("sessions", "stats", "--by", "day", "--csv").stdout))
+    days = csv.DictReader(io.StringIO(command("stats", "--by", "day", "--csv").stdout))
     assert sum(int(day["turns"]) for day in days) == 2
 
 

@@ -144,11 +144,11 @@ class _TaskUpdates(RunTranslator[Output]):
         return [*self.flush(), self._status(_WORKING, **{event.type: parts.fitted(parts.fields_of(event))})]
 
     def _task(self, start: RunStart) -> list[Output]:
-        ids = {"taskId": start.task_id or start.run_id, "contextId": start.session_id}
+        ids = {"taskId": start.task_id or start.run_id, "contextId": start.thread}
         is_new = ids != self._ids and not self._task_exists
         self._ids, self._run_id = ids, start.run_id
         self._shown.clear()
-        task = {"id": ids["taskId"], "contextId": start.session_id, "status": _status("TASK_STATE_SUBMITTED")}
+        task = {"id": ids["taskId"], "contextId": start.thread, "status": _status("TASK_STATE_SUBMITTED")}
         if self._response_id:
             task["metadata"] = {"response_id": self._response_id}
         return [*([self._written({"task": task})] if is_new else []), self._status(_WORKING)]

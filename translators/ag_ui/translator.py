@@ -136,7 +136,7 @@ class AgUiTranslator(RunTranslator[Any]):
         author = without_nulls({"author": vars(event).get("author")}) or None
         match event:
             case RunStart():
-                self._begin_run({"thread_id": event.session_id, "run_id": event.run_id})
+                self._begin_run({"thread_id": event.thread, "run_id": event.run_id})
                 return [] if self._shows_inputs else [self._started()]
             case LlmResponse():
                 self._subagents.note_calls(event)

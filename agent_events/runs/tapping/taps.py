@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.events import LlmResponse
 from agent_events.history.reconcile import Input
 from agent_events.reading.options import Options, check_options
@@ -43,7 +44,7 @@ class TapOptions(Options, total=False):
     """The stream's turns are published in this run, which the caller starts and ends."""
     session: str | None
     input: Input
-    owner: str | None
+    owner: Scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,18 +54,16 @@ class _Destination:
     run: Run | None
     session: str | None
     input: Input
-    owner: str | None
+    owner: Scope
     options: Options
 
     @classmethod
     def of(cls, given: TapOptions) -> Self:
         options: Any = dict(given)
-        db, bus, run, session, owner = (
-            options.pop(name, None) for name in ("db", "bus", "run", "session", "owner")
-        )
-        asked = options.pop("input", ())
+        db, bus, run, session = (options.pop(name, None) for name in ("db", "bus", "run", "session"))
+        asked, owner = options.pop("input", ()), options.pop("owner", EVERYONE)
         check_options(options)
-        if run and (db or bus or session or asked or owner):
+        if run and (db or bus or session or asked or isinstance(owner, str)):
             raise TypeError("A run has its bus, session, input and owner already.")
         if bus and bus.store and db:
             raise TypeError("The bus has a store already, so it takes no db.")

@@ -93,9 +93,9 @@ class ThreadBridge:
 
     async def _be_run(self, make_run: Callable[[], Awaitable[Run]]) -> None:
         run = await make_run()
-        self._session = run.session_id
+        self._session = run.thread_id
         for earlier in self._ending.copy():
-            if (earlier.loop, earlier._session) == (self.loop, run.session_id) and earlier._reader:
+            if (earlier.loop, earlier._session) == (self.loop, run.thread_id) and earlier._reader:
                 await earlier._wait()
         async with run:
             await self._publish(run)

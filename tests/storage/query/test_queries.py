@@ -186,7 +186,7 @@ async def test_an_import_restores_an_export(store, exported, monkeypatch, page, 
 
 async def test_a_bad_line_is_named_and_the_runs_before_it_stay(store, exported):
     lines, *_ = exported
-    later = json.dumps(json.loads(lines[4]) | {"v": 2})
+    later = json.dumps(json.loads(lines[4]) | {"v": 3})
     for rest, reason in [
         ([b"{broken"], "Line 5"),
         ([later], "Line 5 cannot be imported: v:"),

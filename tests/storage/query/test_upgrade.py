@@ -16,7 +16,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from agent_events import EventBus, StorageError
-from agent_events.events import Answer, Custom, RunEnd
+from agent_events.events import Answer, Custom
 from agent_events.storage import Store, migrations
 from tests.storage.tools import collect, final, say, sql
 from tests.support.postgres import also_through_pgbouncer
@@ -60,45 +60,14 @@ async def released(database):
     return database
 
 
-async def answers(store):
-    """The result of every query that 0.1's columns can answer."""
-    (turn,) = await store.turns(limit=1)
-    groupings = ("model", "owner", "author", "day", "hour", "minute")
-    return {
-        "session": await store.session("session", owner="owner"),
-        "sessions": await store.sessions(archived=False, text=turn.message.text, model=turn.message.model),
-        "history": await store.history("session"),
-        "turns": await store.turns(text=turn.message.text, archived=False),
-        "find": await store.find(turn.message.message_id),
-        "runs": await store.runs(),
-        "branches": await store.branches("session"),
-        "stats": [await store.stats(by) for by in groupings],
-        "calls": [(tool.key, tool.calls) for tool in await store.stats("tool")],
-        "replay": await collect(store.replay("session", branch=True)),
-        "follow": await collect(store.follow("session")),
-        "export": await collect(store.export()),
-        "tasks": [await store.tasks(), await store.count_tasks()],
-        "nothing": [
-            await store.feedback(),
-            await store.runs(history_hash=["x"]),
-            await store.turns(feedback=1),
-        ],
-    }
-
-
 @also_through_pgbouncer
-async def test_it_gives_the_same_answers_unmigrated_and_migrated(released):
+async def test_a_reader_says_to_migrate_and_sql_gives_the_same_answers_afterwards(released):
     by_sql = [await sql(released, query) for query in SQL_OF_THE_RELEASE]
-    async with Store(released, read_only=True) as reader:
-        before = await answers(reader)
-        assert all(before.values())
-        assert await sql(released, "SELECT * FROM agent_events_version") == [("0001",)]
-        with pytest.raises(StorageError, match="read-only"):
-            await reader.update_session("session", title="New")
-        async with Store(released) as store:
-            assert await answers(store) == before
-            await store.update_session("session", archived=True)
-        assert (await reader.session("session")).archived
+    with pytest.raises(StorageError, match="Run: agent-events migrate"):
+        await Store(released, read_only=True).open()
+    assert await sql(released, "SELECT * FROM agent_events_version") == [("0001",)]
+    async with Store(released), Store(released, read_only=True) as reader:
+        assert (await reader.session("session", owner="owner")).thread_id == "session"
     assert [await sql(released, query) for query in SQL_OF_THE_RELEASE] == by_sql
 
 
@@ -107,14 +76,12 @@ async def test_the_migration_makes_old_rows_searchable_and_prices_them(released)
     (seq, body), *_ = await sql(released, "SELECT seq, body FROM messages WHERE role = 'user'")
     body = json.dumps(json.loads(body) | {"parts": [{"kind": "text", "text": "Привет"}]})
     await sql(released, f"UPDATE messages SET text = 'Привет', body = '{body}' WHERE seq = {seq}")
-    async with Store(released, read_only=True) as reader:
-        assert await reader.sessions(text="Привет")
-        (model,) = await reader.stats()
-        assert model.cost is None
-    async with Store(released, prices={model.key: {"input_mtok": 1e6, "output_mtok": 2e6}}) as store:
+    [(model,)] = await sql(released, "SELECT DISTINCT model FROM messages WHERE model IS NOT NULL")
+    async with Store(released, prices={model: {"input_mtok": 1e6, "output_mtok": 2e6}}) as store:
         assert await store.sessions(text="привет")
         assert await store.sessions(text="ete")
-        assert (await store.stats())[0].cost == model.input_tokens + 2 * model.output_tokens > 0
+        (stats,) = await store.stats()
+        assert stats.cost == stats.input_tokens + 2 * stats.output_tokens > 0
         assert sum(tool.results for tool in await store.stats("tool")) == 1
 
 
@@ -139,11 +106,8 @@ async def test_an_export_of_the_release_imports(store):
         assert (len(run.history), run.state, len(run.answers)) == (5, {"count": 2}, 1)
 
 
-STRAY_END = RunEnd(outcome="cancelled").model_dump_json()
 DAMAGE = {
     "any object": (3, """UPDATE run_events SET type = 'mine', body = '{"type":"mine","secret":1}'"""),
-    "a second end": (3, f"UPDATE run_events SET type = 'run_end', body = '{STRAY_END}'"),
-    "a second start": (3, """UPDATE run_events SET type = 'run_start', body = '{"type":"run_start"}'"""),
     "the start": (1, "UPDATE run_events SET body = '{'"),
     "the question": (2, "UPDATE messages SET body = '[]'"),
     "a turn": (4, "UPDATE messages SET body = NULL"),

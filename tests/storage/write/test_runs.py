@@ -225,7 +225,7 @@ async def test_another_owner_reaches_nothing(store, bus):
     await say(bus, "s", final())  # an unscoped run stays the owner's
     assert len(await store.turns(owner="ann")) == 2
     for attempt in (
-        say(bus, "s", owner="bob"),
+        store.session("s", owner=None),
         store.session("s", owner="bob"),
         store.session("s", owner=""),
         store.history("s", owner="bob"),

@@ -10,11 +10,9 @@ import pytest
 
 from agent_events import EventBus
 from agent_events.events import Step
-from agent_events.parts import Reasoning, Text, ToolCall
 from agent_events.storage import Store
 from agent_events.storage.db.database import RUN_WRITES, Database
-from agent_events.storage.db.event_rows import to_body
-from agent_events.storage.write import long_turns, queue, writer
+from agent_events.storage.write import queue, writer
 from tests.storage.tools import collect, eventually, final, say, sql, statements
 from tests.support.turns import chunk
 
@@ -96,19 +94,6 @@ async def test_an_input_or_a_turn_larger_than_the_backlog_is_stored(database):
             await run.publish(Step(name="after"))
         assert run.end.outcome == "completed"
         assert [stored.message.text for stored in await store.history("s")] == [long, long]
-
-
-async def test_a_long_turn_is_sent_in_pieces_and_stored_as_if_whole(store, bus, database, monkeypatch):
-    monkeypatch.setattr(long_turns, "_LONG_CHARACTERS", 50)
-    monkeypatch.setattr(long_turns, "_PIECE_CHARACTERS", 7)
-    long = "".join(f'{number} "я"\\😀\0\n' for number in range(20))
-    call = ToolCall(call_id="c", name="f", arguments=long[::-1])
-    turn = final(parts=(Reasoning(text=long), Text(text="Short"), call))
-    with statements("INSERT INTO run_journal") as pieces:
-        await say(bus, "s", turn)
-    assert len(pieces) > 2 * len(long) // 7
-    assert await sql(database, "SELECT body FROM messages WHERE role = 'assistant'") == [(to_body(turn),)]
-    assert await sql(database, "SELECT * FROM run_journal") == []
 
 
 @pytest.mark.exhaustive
