@@ -38,8 +38,7 @@ def of_message(message: Message, marks: Sequence[Mark] = ()) -> dict[str, Any]:
         "private": ",".join(getattr(message, "private", ())) or None,
         "text": text,
         "search_text": search_text(text),
-        "opened_after": marks[0].after_seq if marks else None,
-        "outline": json.dumps(marks, separators=(",", ":")) if marks else None,
+        **of_marks(marks),
     }
     if isinstance(message, LlmResponse):
         row |= of_turn(message)
@@ -50,6 +49,13 @@ def of_message(message: Message, marks: Sequence[Mark] = ()) -> dict[str, Any]:
             "call_duration": message.duration,
         }
     return row
+
+
+def of_marks(marks: Sequence[Mark]) -> dict[str, Any]:
+    return {
+        "opened_after": marks[0].after_seq if marks else None,
+        "outline": json.dumps(marks, separators=(",", ":")) if marks else None,
+    }
 
 
 def of_turn(turn: LlmResponse) -> dict[str, Any]:

@@ -125,13 +125,33 @@ def _engine(url: PostgresUrl, silent_seconds: float) -> AsyncEngine:
     )
 
 
+class _LoopToAddress:
+    """The running loop, except that it connects to one address. asyncpg has no setting like `hostaddr`."""
+
+    def __init__(self, address: str) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._address = address
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loop, name)
+
+    async def create_connection(self, protocol: Any, host: str, port: int, ssl: Any = None) -> Any:
+        name = host if ssl else None
+        return await self._loop.create_connection(
+            protocol, self._address, port, ssl=ssl, server_hostname=name
+        )
+
+
 async def _connect(url: PostgresUrl, silent_seconds: float) -> Any:
     """Connects to the first host that will do. Each gets the whole timeout, as with libpq."""
     import asyncpg
 
-    for dsn in url.dsns:
+    for dsn, address in url.hosts:
+        loop = _LoopToAddress(address) if address else None
         try:
-            connection = await asyncpg.connect(dsn, timeout=url.connect_timeout, statement_cache_size=0)
+            connection = await asyncpg.connect(
+                dsn, loop=loop, timeout=url.connect_timeout, statement_cache_size=0
+            )
             break
         except (OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched) as error:
             failure = str(error) or "No connection was made within connect_timeout."

@@ -4,10 +4,13 @@ asyncpg handles most parameters itself, and sends those that it does not know to
 that it does not know either. The few that belong to libpq alone are handled here.
 """
 
+import os
 import re
 import socket
 import ssl
 from dataclasses import dataclass
+from itertools import cycle
+from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from agent_events.errors import StorageError
@@ -29,15 +32,31 @@ _WITHOUT_EFFECT = (
     *("pgbouncer", "prepared_statement_cache_size", "statement_cache_size"),
 )
 _ONLY_OPTIONAL = ("channel_binding", "gssencmode")
+# The variables that asyncpg does not read, or not with all their values.
+_VARIABLES = {
+    "hostaddr": "PGHOSTADDR",
+    "options": "PGOPTIONS",
+    "application_name": "PGAPPNAME",
+    "connect_timeout": "PGCONNECT_TIMEOUT",
+    "channel_binding": "PGCHANNELBINDING",
+    "gssencmode": "PGGSSENCMODE",
+    "sslrootcert": "PGSSLROOTCERT",
+}
 _CONNECT_SECONDS = 10
+
+
+class Host(NamedTuple):
+    dsn: str
+    """In the form that asyncpg takes."""
+    address: str
+    """Where to connect, if `hostaddr` says. The certificate and `~/.pgpass` still go by the host's name."""
 
 
 @dataclass(frozen=True, slots=True)
 class PostgresUrl:
     name: str
     """The URL without its password and parameters."""
-    dsns: list[str]
-    """One for each host, in the form that asyncpg takes."""
+    hosts: list[Host]
     connect_timeout: float | None
     keepalives: bool
     tcp_options: dict[int, int]
@@ -47,13 +66,20 @@ def parse_url(url: str) -> PostgresUrl:
     """Raises `StorageError` for a URL that cannot work. No message repeats a value, which may be a secret."""
     if not (found := _URL.fullmatch(url)):
         raise StorageError("The database's URL is malformed. Write an @ in a password as %40.")
-    parameters = {name: unquote(found[name]) for name in ("user", "password", "dbname") if found[name]}
-    query = parse_qsl(found["query"] or "")
+    parameters = {name: value for name, variable in _VARIABLES.items() if (value := os.environ.get(variable))}
+    parameters |= {name: unquote(found[name]) for name in ("user", "password", "dbname") if found[name]}
+    # To libpq a plus is itself. SQLAlchemy's URLs write a space so, and repeat `host` where libpq has a list.
+    is_sqlalchemys = "+" in url.partition("://")[0]
+    query = parse_qsl((found["query"] or "").replace("+", "+" if is_sqlalchemys else "%2B"))
     parameters |= dict(query)
-    # SQLAlchemy's URLs repeat `host`, where libpq's have a list.
-    hosts = ",".join(value for name, value in query if name == "host") or unquote(found["hosts"])
+    names = ",".join(value for name, value in query if name == "host") or unquote(found["hosts"])
     parameters.pop("host", None)
-    addresses = _addresses(parameters.pop("hostaddr", hosts), parameters.pop("port", ""), found["hosts"])
+    addresses = parameters.pop("hostaddr", "")
+    if addresses and not names:
+        names = os.environ.get("PGHOST", addresses)
+    places = _places(names, parameters.pop("port", ""), found["hosts"])
+    if addresses and addresses.count(",") != names.count(","):
+        raise StorageError("The database's URL must have one hostaddr for each host.")
     _translate(parameters)
     timeout = _number(parameters, "connect_timeout", _CONNECT_SECONDS)
     keepalives = _number(parameters, "keepalives", 1)
@@ -61,25 +87,28 @@ def parse_url(url: str) -> PostgresUrl:
     user = f"{found['user']}@" if found["user"] else ""
     return PostgresUrl(
         name=f"postgresql://{user}{found['hosts']}/{found['dbname'] or ''}",
-        dsns=[f"postgresql://?{urlencode(parameters | address)}" for address in addresses],
+        hosts=[
+            Host(f"postgresql://?{urlencode(parameters | place)}", address)
+            for place, address in zip(places, cycle(addresses.split(",")))
+        ],
         connect_timeout=timeout or None,
         keepalives=bool(keepalives),
         tcp_options={getattr(socket, name): n for name, n in options.items() if n and hasattr(socket, name)},
     )
 
 
-def _addresses(hosts: str, ports: str, authority: str) -> list[dict[str, str]]:
+def _places(hosts: str, ports: str, authority: str) -> list[dict[str, str]]:
     """Pairs each host with its port. What is not given is left to the `PG*` variables and the defaults."""
     listed = ports.split(",") if ports else [_split_port(host)[1] for host in authority.split(",")]
-    addresses = []
+    places = []
     for position, entry in enumerate(hosts.split(",")):
         host, port = _split_port(entry)
         shared = listed[min(position, len(listed) - 1)]
         port = shared if ports else port or shared
         if port and not (port.isdecimal() and int(port) < 2**16):
             raise StorageError("The database's URL is malformed. Its port is out of range.")
-        addresses.append({name: value for name, value in (("host", host), ("port", port)) if value})
-    return addresses
+        places.append({name: value for name, value in (("host", host), ("port", port)) if value})
+    return places
 
 
 def _split_port(entry: str) -> tuple[str, str]:

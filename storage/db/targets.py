@@ -20,6 +20,8 @@ def database_for(target: Target, settings: Settings) -> Database:
     if isinstance(target, AsyncEngine):
         kind = SqliteEngine if target.dialect.name == "sqlite" else Postgres
         return kind(target, settings)
+    if isinstance(target, sa.URL) and target.get_backend_name() == "postgresql":
+        target = target.set(drivername="postgresql+asyncpg")  # so that its text is read by SQLAlchemy's rules
     text = target.render_as_string(hide_password=False) if isinstance(target, sa.URL) else os.fspath(target)
     if re.match(r"postgres(ql)?(\+\w+)?://", text):
         return Postgres(text, settings)

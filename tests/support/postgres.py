@@ -101,6 +101,13 @@ class Cluster:
         self._run("psql", "--no-psqlrc", "-c", create, self._url("postgres"))
         return self._url(name)
 
+    def add_file(self, name, content):
+        """Writes a file of the server's, which it reads at its next start."""
+        (path := self._data / name).write_bytes(content)
+        path.chmod(0o600)
+        if self._user:
+            shutil.chown(path, self._user)
+
     @contextmanager
     def frozen(self):
         """Stops every process of the cluster. Their kernel still answers."""

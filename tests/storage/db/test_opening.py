@@ -176,3 +176,14 @@ async def test_the_migrations_make_the_columns_that_the_code_uses(store, databas
         made = await connection.run_sync(columns)
     await engine.dispose()
     assert made == {name: set(table.c.keys()) for name, table in Tables("").runs.metadata.tables.items()}
+
+
+async def test_a_new_file_is_its_owners_alone_and_an_old_one_keeps_its_permissions(tmp_path):
+    def modes():
+        return {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+
+    async with Store(tmp_path / "new.db"):
+        assert modes() == dict.fromkeys(["new.db", "new.db-wal", "new.db-shm"], 0o600)
+    (tmp_path / "new.db").chmod(0o640)
+    async with Store(tmp_path / "new.db"):
+        assert set(modes().values()) == {0o640}

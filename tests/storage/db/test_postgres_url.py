@@ -69,6 +69,7 @@ async def test_a_host_that_never_answers_gives_way_to_the_next(filled):
     [
         ("colour=red", "colour"),
         ("channel_binding=require", "channel_binding.*sslmode=verify-full"),
+        ("hostaddr=127.0.0.1,127.0.0.1", "one hostaddr for each host"),
         ("connect_timeout=soon", "connect_timeout"),
         ("sslmode=always", "sslmode"),
         ("ssl=require", "SSL"),  # the server has none, so the parameter took effect
@@ -88,11 +89,13 @@ async def test_a_parameter_that_cannot_work_is_named(filled, query, named):
         ("postgresql://%2Frun%2Fpg/d", {"host": "/run/pg", "dbname": "d"}),
         ("postgresql://:5433?host=/run/pg", {"host": "/run/pg", "port": "5433"}),
         ("postgresql://a@b:p/?#%40@h", {"host": "h", "user": "a@b", "password": "p/?#@"}),
+        ("postgresql://?password=a+b%20c", {"password": "a+b c"}),
+        ("postgresql+asyncpg://?password=a+b%2Bc", {"password": "a b+c"}),
         ("postgresql://h:1/d?user=a@b", {"host": "h", "port": "1", "dbname": "d", "user": "a@b"}),
     ],
 )
 def test_the_parts_of_a_url(url, expected):
-    (dsn,) = parse_url(url).dsns
+    [(dsn, _)] = parse_url(url).hosts
     assert dict(parse_qsl(urlsplit(dsn).query)) == expected
 
 
