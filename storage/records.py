@@ -46,6 +46,8 @@ class StoredSession(Model):
     metadata: dict[str, Any] = Field(default_factory=dict)
     forked_from: str | None = None
     """The session that it branched off, if any."""
+    revisions: int = 0
+    """How often one of its messages was replaced or withdrawn."""
 
 
 class StoredBranch(Model):

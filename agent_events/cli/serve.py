@@ -88,10 +88,6 @@ def serve(
     on_disconnect: Annotated[
         Text, _flag("on-disconnect", _THREADS, "A run whose client left: continue or cancel.", "continue")
     ] = None,
-    provider_sessions: Annotated[
-        Text,
-        _flag("provider-sessions", _THREADS, "A session for each conversation or request.", "conversation"),
-    ] = None,
     hide: Hidden = None,
     redact: Annotated[
         Texts, _flag("redact", _PRIVACY, "A regular expression whose matches no one gets. Repeatable.")

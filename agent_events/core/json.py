@@ -92,6 +92,19 @@ def deeper_than(text: str, depth: int) -> bool:
     return any(map(depth.__lt__, accumulate(memoryview(steps).cast("b"))))
 
 
+def has_more_values(data: bytes, most: int) -> bool:
+    """Tells whether a JSON text holds more than `most` values, without parsing it."""
+
+    def count(text: bytes) -> int:  # a value follows each of these, except in an empty container
+        return sum(map(text.count, (b",", b"[", b"{"))) - text.count(b"[]") - text.count(b"{}")
+
+    if len(data) <= most or count(data) < most:
+        return False
+    # Every other piece is a string's inside, whose commas do not count. A key and a value make four pieces.
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * most + 1)
+    return len(pieces) > 4 * most + 1 or count(b"0".join(pieces[::2])) >= most
+
+
 class Nesting:
     """Follows the brackets and strings of a JSON text that arrives in pieces, to find where it ends."""
 

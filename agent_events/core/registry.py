@@ -101,6 +101,19 @@ WRITERS = Registry(
     },
 )
 
+# The groups of routes that `--routes` names. Each is a function of the server's `Policy`.
+ROUTES = Registry(
+    "routes",
+    None,
+    {
+        "ag-ui": "agent_events.translators.ag_ui.routes:routes",
+        "copilotkit": "agent_events.translators.ag_ui.copilotkit:routes",
+        "vercel-ai": "agent_events.translators.vercel_ai.routes:routes",
+        "providers": "agent_events.translators.providers:routes",
+        "a2a": "agent_events.translators.a2a.routes.routes:routes",
+    },
+)
+
 MARKUPS = (
     "inkling",
     "hermes",

@@ -57,7 +57,7 @@ class TextTransform:
             rest, parts = turn.end(final.parts)
             return [*rest, _with_parts(final, parts)]
         if isinstance(event, InputMessage):
-            return [event.model_copy(update={"parts": _Turn(self).end(event.parts)[1]})]
+            return [changed(self, event).model_copy(update={"parts": _Turn(self).end(event.parts)[1]})]
         rest = []
         if isinstance(event, RunStart | RunEnd):  # a turn that is still open will get no more
             rest = [delta for turn in self._turns.values() for delta in turn.end(())[0]]

@@ -1,16 +1,19 @@
 """Applies a rule for text to content that comes whole: results, state, patches, failures and the like."""
 
+from base64 import b64encode
 from typing import Any, TypeVar
 
 from agent_events import events
 from agent_events.core.base_model import Model
 from agent_events.core.json import as_text, parse
+from agent_events.core.media import text_in
 from agent_events.parts import Citation, File, Native, Opaque, ProviderResult, ToolCall
+from agent_events.privacy.labels import with_labels_of
 from agent_events.privacy.replacing import JsonStream, Rule, TextStream
 
 M = TypeVar("M", bound=Model)
 
-# The fields that hold content which comes whole. Ids and the names of tools and authors are not content.
+# The fields that hold content which comes whole. Ids and the names of tools are not content.
 _CONTENT: dict[type, tuple[str, ...]] = {
     events.Activity: ("content",),
     events.ActivityPatch: ("patch",),
@@ -19,6 +22,7 @@ _CONTENT: dict[type, tuple[str, ...]] = {
     events.Custom: ("value",),
     events.Data: ("data",),
     events.Failure: ("message",),
+    events.InputMessage: ("author",),
     events.Interrupt: ("reason", "message", "payload", "response_schema"),
     events.LlmResponse: ("error", "native"),
     events.RunEnd: ("result", "error"),
@@ -26,9 +30,10 @@ _CONTENT: dict[type, tuple[str, ...]] = {
     events.StateSnapshot: ("state",),
     events.Step: ("name",),
     events.SubagentEnd: ("result", "error"),
-    events.ToolResult: ("output", "files", "native"),
+    events.ToolResult: ("output", "files", "author", "native"),
     Citation: ("url", "title", "quote", "native"),
-    File: ("name", "url", "native"),
+    File: ("name", "url", "data", "native"),
+    Native: ("data",),
     Opaque: ("block",),
     ProviderResult: ("output", "native"),
     ToolCall: ("native",),
@@ -42,12 +47,27 @@ def changed(rule: Rule, model: M) -> M:
     changes = {}
     for name in _CONTENT.get(type(model), ()):
         old = getattr(model, name)
-        new = tuple(_operation(rule, each) for each in old) if name == "patch" else changed_value(rule, old)
-        if new != old:
+        if (new := _changed_field(rule, model, name)) != old:
             changes[name] = new
     if changes and getattr(model, "signature", None):
         changes["signature"] = None
     return model.model_copy(update=changes) if changes else model
+
+
+def _changed_field(rule: Rule, model: Model, name: str) -> Any:
+    old = getattr(model, name)
+    if name == "patch":
+        return tuple(_operation(rule, each) for each in old)
+    if isinstance(model, File) and name == "data":
+        text = text_in(model)
+        return (
+            old
+            if text is None or (new := changed_value(rule, text)) == text
+            else b64encode(new.encode()).decode()
+        )
+    if isinstance(model, Native | Opaque):
+        return with_labels_of(old, changed_value(rule, old))
+    return changed_value(rule, old)
 
 
 def changed_value(rule: Rule, value: Any) -> Any:
@@ -63,19 +83,9 @@ def changed_value(rule: Rule, value: Any) -> Any:
             return {changed_value(rule, key): changed_value(rule, item) for key, item in value.items()}
         case list() | tuple():
             return type(value)(changed_value(rule, item) for item in value)
-        case Native():
-            data = {
-                key: item if _is_label(key) else changed_value(rule, item) for key, item in value.data.items()
-            }
-            return value.model_copy(update={"data": data})
         case Model():
             return changed(rule, value)
     return value
-
-
-def _is_label(key: str) -> bool:
-    """A provider's ids, times and encrypted values match only by chance, and break once changed."""
-    return key in ("id", "type") or key.endswith(("_id", "_at")) or key.startswith("encrypted_")
 
 
 def _is_json(text: str) -> bool:

@@ -26,9 +26,6 @@ class _Viewed:
         self._encoder = encoder
         self._view = view
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._encoder, name)
-
     def feed(self, event: Event) -> list[bytes]:
         return self._encoded(self._view.feed, event)
 
@@ -73,15 +70,6 @@ class _AsRun:
         return held
 
 
-def open_encoder(target: str | Callable[..., Any], view: Transforms, **options: Any) -> Any:
-    """Makes a target's encoder or translator, by name or class, behind an audience's view.
-
-    Every encoder that a route uses is made here, so that none can miss the view.
-    """
-    encoder = (registry.TARGETS.load(target) if isinstance(target, str) else target)(**options)
-    return _Viewed(encoder, RunView(view)) if view else encoder
-
-
 @overload
 def encode(
     events: AsyncIterable[Event], target: str, *, view: Transforms = None, **options: Any
@@ -98,7 +86,7 @@ def encode(
     `options` are the target's own. If `events` or the `view` raises, the client is told of a failure, and
     then the exception goes on to the caller.
     """
-    encoder: Encoder = open_encoder(target, None, **options)
+    encoder: Encoder = registry.TARGETS.load(target)(**options)
     if Chain(view):
         encoder = _Viewed(encoder, _AsRun(RunView(view)))
     if isinstance(events, AsyncIterable):

@@ -6,66 +6,31 @@ import hmac
 import inspect
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
-from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 
+from agent_events.core.addresses import address_of
 from agent_events.core.logs import logger
 from agent_events.errors import RequestError, StorageError
 from agent_events.http.errors import Refusal, as_refusal
-
-OWNER = "agent_events.owner"
-"""The key of the request's owner in its ASGI scope."""
+from agent_events.service.caller import Caller
 
 CALLER = "agent_events.caller"
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """Who sent a request. An authentication hook returns one where the owner's name is not enough."""
-
-    owner: str | None
-    """Whose sessions the request may touch. None stands for every owner, and is for operators only."""
-    context: Any = None
-    """Anything for the agent, which finds it as `run.context`. It is never stored."""
-    is_operator: bool = False
-    """An operator sees every owner's sessions in the console, with nothing hidden."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.owner, str | None):
-            raise TypeError(f"A caller's owner must be a string, not {type(self.owner).__name__}.")
-
+"""The key of a request's `Caller` in its ASGI scope."""
 
 Authenticate = Callable[[Request], Awaitable[Caller | str | None] | Caller | str | None]
 """Names the owner of a request, or returns None to refuse it. It must not read the body."""
 
 
 def caller_of(request: HTTPConnection) -> Caller:
-    owner = owner_of(request)
-    return request.scope.get(CALLER) or Caller(owner, is_operator=owner is None)
-
-
-def owner_of(request: HTTPConnection) -> str | None:
-    owner: str | None = request.scope.get(OWNER)
-    return owner
-
-
-@lru_cache(maxsize=256)  # every request has two, and parsing them takes 1% of a short turn
-def _address(host: str) -> IPv4Address | IPv6Address | None:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
+    caller: Caller = request.scope[CALLER]
+    return caller
 
 
 def is_loopback(host: str) -> bool:
-    address = _address(host)
+    address = address_of(host)
     return address.is_loopback if address else host == "localhost"
 
 
@@ -89,7 +54,7 @@ class Access:
 
     def check_place(self, request: Request) -> None:
         """Keeps other sites' pages out, whether they ask across origins or rebind a name to our address."""
-        peer = _address(request.client.host) if request.client else None
+        peer = address_of(request.client.host) if request.client else None
         if self.is_open and peer and not peer.is_loopback:
             raise Refusal(
                 403, "forbidden", "With no token or authentication hook, only this machine may connect."
@@ -111,7 +76,7 @@ class Access:
         if parts.netloc != host or "@" in host:
             return False
         # An address cannot be rebound, but an open server is meant for this machine alone.
-        is_safe = is_loopback(name) or (not self.is_open and _address(name) is not None)
+        is_safe = is_loopback(name) or (not self.is_open and address_of(name) is not None)
         return is_safe or not self._hosts.isdisjoint((name, host, "*"))
 
     async def caller(self, request: Request) -> Caller:

@@ -13,21 +13,20 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from agent_events.core.limits import MIB, Limits
+from agent_events.core.registry import ROUTES
 from agent_events.core.transform import Transforms
 from agent_events.frameworks.detect import as_agent
-from agent_events.http.errors import HANDLERS, json_response
+from agent_events.http.responses import json_response
+from agent_events.runs.agent import Agent, FunctionAgent
 from agent_events.runs.bus import EventBus, History
 from agent_events.server.access import Access, Authenticate
 from agent_events.server.console import console_routes
+from agent_events.server.errors import HANDLERS
 from agent_events.server.middleware import HEALTH_ROUTE, Guard
-from agent_events.service.service import Policy, Service, View
+from agent_events.service.policy import Policy
+from agent_events.service.service import Service
 from agent_events.storage import Store
 from agent_events.storage.db.database import Target
-from agent_events.translators.a2a.routes import a2a_routes
-from agent_events.translators.ag_ui.copilotkit import CopilotKit
-from agent_events.translators.ag_ui.routes import AgUi
-from agent_events.translators.shared.provider.routes import Gateway
-from agent_events.translators.vercel_ai.routes import VercelAi
 
 DRAIN_SECONDS = 20
 
@@ -56,13 +55,16 @@ class App:
         max_body: int = 64 * MIB,
         max_runs: int = 2000,
         drain_seconds: float = DRAIN_SECONDS,
+        max_owner_runs: int = 100,
         max_messages: int = 20_000,
-        history: History | None = None,
+        max_parts: int = 10_000,
+        max_values: int = 500_000,
+        history: History = "server",
         on_busy: Literal["reject", "interrupt"] | None = None,
         on_disconnect: Literal["continue", "cancel"] = "continue",
-        provider_sessions: Literal["conversation", "request"] = "conversation",
         filters: Transforms = None,
-        view: View = None,
+        view: Transforms = None,
+        view_for: Callable[[str | None], Transforms] | None = None,
         routes: Collection[str] | None = None,
         card: Mapping[str, Any] | None = None,
         limits: Limits | None = None,
@@ -72,33 +74,39 @@ class App:
             raise TypeError(
                 f"Expected a framework's agent or a function that takes a Run, not {type(agent).__name__}."
             )
+        served = agent if agent is None or isinstance(agent, Agent) else FunctionAgent(agent)
         store = db if isinstance(db, Store) else Store(db, read_only=agent is None)
         policy = Policy(
             history=history,
             on_busy=on_busy,
             on_disconnect=on_disconnect,
-            provider_sessions=provider_sessions,
+            name=name,
+            description=description,
+            card=card,
+            token=token,
+            view_for=view_for,
+            max_owner_runs=max_owner_runs,
+            max_parts=max_parts,
+            max_values=max_values,
             view=view,
             max_runs=max_runs,
             max_messages=max_messages,
             drain_seconds=drain_seconds,
         )
         self._service = service = Service(
-            agent, store, EventBus(store, filters=filters, limits=limits), policy
+            served, store, EventBus(store, filters=filters, limits=limits), policy
         )
         self.bus = service.bus
         """Subscribe here to hear every run of this worker."""
         access = Access(token, authenticate, hosts, origins)
-        offered: dict[str, Callable[[], list[BaseRoute]]] = {
-            "ag-ui": lambda: AgUi(service).routes(),
-            "copilotkit": lambda: CopilotKit(service, name, description).routes(),
-            "vercel-ai": lambda: VercelAi(service).routes(),
-            "providers": lambda: Gateway(service, name).routes(),
-            "a2a": lambda: a2a_routes(service, name, description, card, needs_token=bool(token)),
-            "console": lambda: console_routes(store),
-        }
-        chosen = _chosen(routes, offered) if agent is not None else ["console"]
-        middleware = [Middleware(Guard, access, max_body, service.open)]
+        offered = [*ROUTES, "console"]
+        # On the provider routes a client chooses the system prompt, so end users get them only if named.
+        usual = [word for word in offered if not (authenticate and word == "providers")]
+        chosen = ["console"] if agent is None else usual if routes is None else _chosen(routes, offered)
+        self.routes: list[BaseRoute] = [Route(HEALTH_ROUTE, self._health)]
+        for word in chosen:
+            self.routes += console_routes(store) if word == "console" else ROUTES.load(word)(policy)
+        middleware = [Middleware(Guard, access, max_body, service)]
         if origins:
             cors = Middleware(
                 CORSMiddleware,
@@ -110,10 +118,7 @@ class App:
             )
             middleware.insert(0, cors)
         self._app = Starlette(
-            routes=[
-                Route(HEALTH_ROUTE, self._health),
-                *(route for word in chosen for route in offered[word]()),
-            ],
+            routes=self.routes,
             middleware=middleware,
             exception_handlers=HANDLERS,
             lifespan=lambda app: self.lifespan(app),
@@ -136,10 +141,8 @@ class App:
         return json_response({"status": "ok"})
 
 
-def _chosen(routes: Collection[str] | None, offered: Collection[str]) -> list[str]:
+def _chosen(routes: Collection[str], offered: Collection[str]) -> list[str]:
     """Lists the groups of routes to serve. A string may name several, with commas."""
-    if routes is None:
-        return list(offered)
     words = {
         word.strip() for each in ([routes] if isinstance(routes, str) else routes) for word in each.split(",")
     }

@@ -1,31 +1,31 @@
 """What every request passes before it reaches a route."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from opentelemetry import context, propagate
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agent_events.errors import RequestError, StorageError
-from agent_events.http.errors import Refusal, as_refusal, refusal_response, route_of
-from agent_events.server.access import CALLER, OWNER, Access
-from agent_events.service.service import check_ids
+from agent_events.http.errors import Refusal
+from agent_events.http.responses import CARD_ROUTE, replaying, route_of
+from agent_events.server.access import CALLER, Access
+from agent_events.server.errors import EXPECTED, error_response
+from agent_events.service.bounds import check_ids
+from agent_events.service.client import Client
+from agent_events.service.routing import CLIENT
+from agent_events.service.service import Service
 
 HEALTH_ROUTE = "/healthz"
-CARD_ROUTE = "/.well-known/agent-card.json"
 
 
 class Guard:
-    """Checks access and the body's size, sees that the store is open, and joins the caller's trace."""
+    """Checks access and the body's size, gives the request its `Client`, and joins the caller's trace."""
 
-    def __init__(
-        self, app: ASGIApp, access: Access, max_body: int, start: Callable[[], Awaitable[None]]
-    ) -> None:
+    def __init__(self, app: ASGIApp, access: Access, max_body: int, service: Service) -> None:
         self._app = app
         self._access = access
         self._max_body = max_body
-        self._start = start
+        self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -37,12 +37,12 @@ class Guard:
                 self._access.check_place(request)
             if route not in (HEALTH_ROUTE, CARD_ROUTE):
                 caller = scope[CALLER] = await self._access.caller(request)
-                scope[OWNER] = caller.owner
                 check_ids(caller.owner)
+                scope[CLIENT] = Client(self._service, caller)
                 receive = replaying(await self._body(request), receive)
-            await self._start()
-        except (Refusal, RequestError, StorageError, ClientDisconnect) as error:
-            await refusal_response(scope, as_refusal(error))(scope, receive, send)
+            await self._service.open()
+        except EXPECTED as error:
+            await (await error_response(request, error))(scope, receive, send)
             return
         # An application that mounts us may have a span of its own, which stays the parent.
         token = context.attach(context.get_current() or propagate.extract(request.headers))
@@ -84,13 +84,3 @@ class Guard:
             else:
                 return bytes(body)
         raise Refusal(413, "request_too_large", f"The body is larger than {self._max_body} bytes.")
-
-
-def replaying(body: bytes, receive: Receive) -> Receive:
-    """Returns a `receive` that gives a body again which has been read already."""
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return replay

@@ -11,10 +11,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from hashlib import blake2b
 from itertools import accumulate, takewhile
-
-from starlette.requests import Request as HttpRequest
 
 from agent_events.core.transform import viewed
 from agent_events.errors import ConflictError, NotFoundError, SessionBusy, TransformError
@@ -28,18 +25,12 @@ from agent_events.privacy.hiding import Hide
 from agent_events.request import Request
 from agent_events.runs.run import Run
 from agent_events.runs.subscription import Subscription
-from agent_events.server.access import Caller, caller_of
-from agent_events.service.service import MESSAGES_ON_THE_LOOP, Service, check_ids
+from agent_events.service.audience import Audience
+from agent_events.service.bounds import check_ids
+from agent_events.service.chat import session_state
 from agent_events.storage import StoredRun
 
-# Ours, then those of Claude Code, Codex and opencode.
-_SESSION_HEADERS = (
-    "x-session-id",
-    "x-claude-code-session-id",
-    "session-id",
-    "session_id",
-    "x-opencode-session-id",
-)
+MESSAGES_ON_THE_LOOP = 500
 _SESSIONS_TO_TRY = 8
 _TURNS_TO_LOOK_BACK = 200
 _SECONDS_TO_CONTEND = 5
@@ -53,44 +44,40 @@ class _CannotJoin(ConflictError):
     """The session has moved on, or is another conversation's."""
 
 
-async def start_run(service: Service, http: HttpRequest, request: Request, unstored: int) -> _Started:
+async def start_run(audience: Audience, request: Request, name: str | None, unstored: int) -> _Started:
     """Starts a request's run. Its first `unstored` messages are instructions, for this response only."""
     settings = request.model_copy(
         update={"messages": request.messages[:unstored], "previous_response_id": None}
     )
-    conversation = _Conversation(service, caller_of(http), settings)
+    conversation = _Conversation(audience, settings)
     given = request.messages[unstored:]
     if request.previous_response_id is not None:
         return await conversation.follow_response(request.previous_response_id, given)
-    name = next(filter(None, map(http.headers.get, _SESSION_HEADERS)), None)
     return await conversation.follow_history(given, name)
 
 
 class _Conversation:
-    def __init__(self, service: Service, caller: Caller, settings: Request) -> None:
-        self._service = service
-        self._store = service.store
-        self._caller = caller
-        self._owner = caller.owner
+    def __init__(self, audience: Audience, settings: Request) -> None:
+        self._audience = audience
+        self._store = audience.store
+        self._scope = audience.scope
+        self._owner = audience.caller.owner
         self._settings = settings
-        self._view = service.view_for(caller.owner)
+        self._view = audience.view
         self._stored_turns: dict[str | None, list[Message]] = {}
         """Our answers by the hash of the history that they end, where a view kept some of them back."""
 
-    async def follow_history(self, given: Sequence[Message], name: str | None) -> _Started:
+    async def follow_history(self, given: Sequence[Message], named: str | None) -> _Started:
         """Joins the session that holds the start of this history, or the one that the request names."""
         is_long = len(given) > MESSAGES_ON_THE_LOOP
         sent = await asyncio.to_thread(self._hashed, given) if is_long else self._hashed(given)
-        if self._service.policy.provider_sessions == "request":
-            await self._restore_tool_loop(sent)
-            return await self._start(None, lambda *_: self._opening(sent, 0))
-        named = await self._session_named(name) if name else None
+        check_ids(named)
         if started := await self._join_at_last_answer(sent, named):
             return started
         retried, answered = await self._related_runs(sent, named)
-        sessions = sorted((run.session_id for run in (*retried, *answered)), key=lambda each: each != named)
+        sessions = sorted((run.thread_id for run in (*retried, *answered)), key=lambda each: each != named)
         for session_id in filter(None, dict.fromkeys([*sessions, named])):
-            with suppress(ConflictError, NotFoundError):  # another owner may just have taken the name
+            with suppress(ConflictError, NotFoundError):
                 return await self._join(session_id, sent, named)
         return await self._fork(sent, named or next(iter(sessions), None), answered)
 
@@ -106,62 +93,54 @@ class _Conversation:
             return Opening(messages=new, request_hash=runs[-1].root or None, history=messages_of(runs) + new)
 
         try:
-            previous = await self._store.turn(message_id=response_id, owner=self._owner)
+            previous = await self._store.turn(message_id=response_id, owner=self._scope)
             with suppress(ConflictError):
-                return await self._start(previous.session_id, join)
-            copies = list(map(_as_input, await self._history_until(previous.session_id, previous.run_id)))
+                return await self._start(previous.thread_id, join)
+            copies = list(map(_as_input, await self._history_until(previous.thread_id, previous.run_id)))
         except NotFoundError as error:
             raise Refusal(
                 404, "previous_response_not_found", f"There is no response {response_id!r}."
             ) from error
         return await self._start(
-            None, lambda *_: Opening(forked_from=previous.session_id, messages=copies + new)
+            None, lambda *_: Opening(forked_from=previous.thread_id, messages=copies + new)
         )
 
     async def _history_until(self, session_id: str, run_id: str) -> list[Message]:
         """Reads the conversation up to a run's end, with what a fork has left in its origin."""
         history: list[Message] = []
         while True:
-            session = await self._service.session_state(session_id, self._owner)
+            session = await session_state(self._audience, session_id)
             runs = last_conversation(runs_of(session.branch(run_id)), self._owner)
             history[:0] = messages_of(runs)
             if not (origin := _origin_of(runs)):
                 return history
-            if not (found := await self._store.runs(run_id=origin, owner=self._owner, limit=1)):
+            if not (found := await self._store.runs(run_id=origin, owner=self._scope, limit=1)):
                 raise NotFoundError("The start of the conversation was deleted.")
-            session_id, run_id = found.items[0].session_id, origin
+            session_id, run_id = found.items[0].thread_id, origin
 
     async def _start(self, session_id: str | None, reconcile: Reconciler) -> _Started:
-        run = self._service.new_run(
-            self._caller, session_id, self._settings, input=(), request=self._settings, history=reconcile
+        run = self._audience.new_run(
+            session_id, self._settings, input=(), request=self._settings, history=reconcile
         )
-        return run, await self._service.start(run)
+        return run, await self._audience.start(run)
 
     def _filtered(self, given: Sequence[Message]) -> list[Message]:
-        return Sent.of(given, None, self._service.bus.filters).messages
+        return Sent.of(given, None, self._audience.filters).messages
 
     def _hashed(self, given: Sequence[Message]) -> HashedHistory:
         return HashedHistory(self._filtered(given), self._owner)
-
-    async def _session_named(self, name: str) -> str:
-        """Returns the id of the owner's session of this name: the name, unless another owner has that."""
-        check_ids(name)
-        with suppress(NotFoundError):
-            if (await self._store.session(name)).owner != self._owner:
-                return f"{name[:200]}-{blake2b(repr(self._owner).encode(), digest_size=8).hexdigest()}"
-        return name
 
     async def _join_at_last_answer(self, sent: HashedHistory, named: str | None) -> _Started | None:
         """Joins a session that ends with the history's last turn. Identical conversations share those."""
         refused, deadline = set[str](), time.monotonic() + _SECONDS_TO_CONTEND
         while sent.turns and time.monotonic() < deadline:
             runs = await self._store.runs(
-                owner=self._owner,
+                owner=self._scope,
                 session_or_fork=named,
                 history_hash=[sent.turns[-1].hash_after],
                 is_latest=True,
             )
-            if not (sessions := [run.session_id for run in runs if run.session_id not in refused]):
+            if not (sessions := [run.thread_id for run in runs if run.thread_id not in refused]):
                 break
             session_id = random.choice(sessions)
             try:
@@ -178,7 +157,7 @@ class _Conversation:
         """Finds the runs that this request may take the place of, and those whose answers it holds."""
         if not sent.turns:
             return (), ()
-        runs = partial(self._store.runs, owner=self._owner, session_or_fork=named, limit=_SESSIONS_TO_TRY)
+        runs = partial(self._store.runs, owner=self._scope, session_or_fork=named, limit=_SESSIONS_TO_TRY)
         *earlier, last = (turn.hash_after for turn in sent.turns[-_TURNS_TO_LOOK_BACK:])
         answered = await runs(history_hash=[last]) or (await runs(history_hash=earlier) if earlier else ())
         return await runs(request_hash=_retries(sent)), answered
@@ -194,7 +173,7 @@ class _Conversation:
         if (last := runs[-1]).start.request_hash is None:  # a chat UI's thread, or an A2A context
             raise _CannotJoin
         self._restore(runs)
-        overlap, is_the_named = overlap_of(runs, sent), named == last.start.session_id
+        overlap, is_the_named = overlap_of(runs, sent), named == last.start.thread
         # A client that names its session may trim or summarise the history that it has sent before.
         if is_the_named and last.end and (turn := sent.turns[-1] if sent.turns else None):
             is_changed = overlap is None or overlap.length < turn.end
@@ -245,12 +224,12 @@ class _Conversation:
         loop = takewhile(lambda turn: turn.has_calls, reversed(sent.turns[-_TURNS_TO_LOOK_BACK:]))
         if not (self._view and (hashes := [turn.hash_after for turn in loop])):
             return
-        runs = await self._store.runs(owner=self._owner, history_hash=hashes, limit=_TURNS_TO_LOOK_BACK)
-        at_hand = {run.history_hash for run in runs if run.session_id == session_id}
+        runs = await self._store.runs(owner=self._scope, history_hash=hashes, limit=_TURNS_TO_LOOK_BACK)
+        at_hand = {run.history_hash for run in runs if run.thread_id == session_id}
         for run in runs:
             if run.history_hash not in at_hand and run.history_hash not in self._stored_turns:
                 with suppress(NotFoundError):
-                    events = self._store.replay(run.session_id, run_id=run.id, owner=self._owner)
+                    events = self._store.replay(run.thread_id, run_id=run.id, owner=self._scope)
                     self._restore(runs_of(enumerate([event async for event in events])))
 
     def _history(self, sent: HashedHistory) -> list[Message]:

@@ -28,10 +28,12 @@ def revise(connection: sa.Connection, tables: Tables, session_id: str, seq: int,
     del values["cost"]
     place = {"session_id": session_id, "seq": row.seq}
     connection.execute(messages.update().filter_by(**place).values(values))
+    session = tables.sessions.update().filter_by(id=session_id)
+    connection.execute(session.values(revisions=tables.sessions.c.revisions + 1))
     if isinstance(new, LlmResponse):
         connection.execute(calls.delete().filter_by(**place))
         bulk.insert(connection, calls, [place | call for call in columns.of_calls(new)])
     elif isinstance(old, InputMessage) and (old_title := title_of([old])):
         title = title_of([new])
-        taken_from_it = tables.sessions.update().filter_by(id=session_id, title=old_title)
+        taken_from_it = session.filter_by(title=old_title)
         connection.execute(taken_from_it.values(title=title, search_title=title and search_text(title)))

@@ -98,6 +98,7 @@ class Tables:
             edited_at=Moment,
             metadata=sa.Text,
             search_title=Plain,
+            revisions=sa.Integer,
             thread_id=Plain,
         )
         self.runs = self._table(

@@ -16,7 +16,7 @@ from agent_events.events import (
     StateSnapshot,
 )
 from agent_events.parts import Text, ToolCall
-from agent_events.service import snapshots
+from agent_events.service import reader
 from agent_events.transforms import Hide, Redact
 from tests.support.node import OLD_AG_UI_CLIENT, ag_ui_client
 from tests.support.threads import (
@@ -295,7 +295,7 @@ async def test_a_catch_up_reads_only_what_is_new_whichever_worker_wrote_it(serve
 
 
 async def test_a_thread_that_is_made_again_or_evicted_is_read_again(serve, monkeypatch):
-    monkeypatch.setattr(snapshots, "_CACHE_BYTES", 40_000)  # room for two threads
+    monkeypatch.setattr(reader, "_CACHE_BYTES", 40_000)  # room for two threads
     http = await serve(echo, history="server")
     for text in ("First", "Second"):
         for thread in "abct":

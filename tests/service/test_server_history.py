@@ -6,7 +6,7 @@ import pytest
 
 from agent_events.events import Interrupt
 from agent_events.service import known_lists
-from agent_events.service.service import Service
+from agent_events.service.client import Client
 from tests.support.model import STALL, says
 from tests.support.node import ag_ui_client
 from tests.support.threads import contents, events_in, read_until, reloaded, rest_of, run_input, sent, user
@@ -152,10 +152,10 @@ async def test_parent_message_id_edits_for_a_client_that_sends_one_message(serve
 
 async def test_a_long_list_is_read_only_from_where_it_is_new(serve, monkeypatch):
     monkeypatch.setattr(known_lists, "_SHORTEST_LIST", 0)
-    lengths, read = [], Service.read_request
+    lengths, read = [], Client.read
     monkeypatch.setattr(
-        Service,
-        "read_request",
+        Client,
+        "read",
         lambda self, body, name: lengths.append(len(body["messages"])) or read(self, body, name),
     )
     http, other = [await serve(echo, history="server") for _ in range(2)]

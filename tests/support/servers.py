@@ -27,7 +27,7 @@ async def serve(model, tmp_path):
             http = await stack.enter_async_context(
                 httpx.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=30)
             )
-            http.url, http.store = url, app.bus.store
+            http.url, http.app, http.store = url, app, app.bus.store
             return http
 
         yield serve

@@ -14,10 +14,9 @@ from a2a.utils.errors import InternalError, InvalidParamsError, InvalidRequestEr
 
 from agent_events.core.failures import from_agent_exception
 from agent_events.errors import ConflictError, NotFoundError, StorageError
-from agent_events.events import Message
+from agent_events.events import Event, Message
 from agent_events.runs.bus import EventBus
 from agent_events.runs.run import Run
-from agent_events.runs.subscription import Subscription
 from agent_events.translators.a2a.translator import BATCH_SECONDS, A2aTranslator
 from agent_events.translators.history import read_request
 
@@ -65,7 +64,9 @@ class RunExecutor(AgentExecutor):
         try:
             with as_sdk_errors():
                 await run.start(self._agent)
-            async for update in batched(events, A2aTranslator(task_exists=context.current_task is not None)):
+            async for update in batched(
+                events.batch, A2aTranslator(task_exists=context.current_task is not None)
+            ):
                 await event_queue.enqueue_event(payload(update))
         finally:
             run.cancel()
@@ -102,9 +103,11 @@ def as_sdk_errors() -> Iterator[None]:
         raise InternalError(message=from_agent_exception(error).message) from None
 
 
-async def batched(events: Subscription, translator: A2aTranslator) -> AsyncIterator[StreamResponse]:
+async def batched(
+    next_batch: Callable[[], Awaitable[list[Event]]], translator: A2aTranslator
+) -> AsyncIterator[StreamResponse]:
     """Yields a run's A2A updates. Text is sent at most once per batch, because each update is costly."""
-    while batch := await events.batch():
+    while batch := await next_batch():
         updates = [update for event in batch for update in translator.feed(event)] + translator.flush()
         for update in updates:
             yield update

@@ -20,6 +20,7 @@ from agent_events.events import (
     InputMessage,
     Interrupt,
     LlmResponse,
+    Revision,
     RunEnd,
     RunStart,
     StatePatch,
@@ -86,6 +87,7 @@ class _TaskUpdates(RunTranslator[Output]):
         self._response_id: str | None = None
         self._waiting: dict[str, DeltaMerger] = {}
         self._shown: dict[str, set[int]] = {}
+        self._turn_ids: set[str] = set()
         self._next_batch = 0.0
 
     def _written(self, update: Json) -> Output:
@@ -131,6 +133,17 @@ class _TaskUpdates(RunTranslator[Output]):
                 self._shown.pop(event.message_id, None)
                 whole = parts.turn_parts(event.parts) or [{"text": ""}]
                 return [*self.flush(), self._turn(event, whole, append=False)]
+            case Revision() if (
+                event.message_id in self._turn_ids
+            ):  # an artifact can be replaced, but not removed
+                if isinstance(event.message, LlmResponse):
+                    return self._event(event.message)
+                empty = {
+                    "artifactId": event.message_id,
+                    "parts": [{"text": ""}],
+                    "metadata": {"withdrawn": True},
+                }
+                return [*self.flush(), self._artifact(empty, None)]
             case Data():
                 metadata = without_nulls({"author": event.author})
                 artifact = _data_artifact(event.message_id, event.name, event.data, metadata)
@@ -156,6 +169,7 @@ class _TaskUpdates(RunTranslator[Output]):
     def _turn(self, event: LlmResponse, content: list[Json], *, append: bool) -> Output:
         if not event.subagent_id:
             self._response_id = event.response_id
+            self._turn_ids.add(event.message_id)
         artifact = {"artifactId": event.message_id, "parts": content, "metadata": turn_metadata(event)}
         artifact |= without_nulls({"name": event.author})
         return self._artifact(artifact, event.subagent_id, append=append, last=not event.partial)

@@ -4,28 +4,33 @@ It is AG-UI under other URLs. A client uses either those URLs, or one endpoint t
 in an envelope.
 """
 
+from collections.abc import Iterable
+from functools import partial
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from ag_ui import core as ag
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Match, Route
+from starlette.routing import BaseRoute, Match
 from starlette.types import Message
 
 from agent_events.core.json import dump, well_formed
 from agent_events.errors import NotFoundError
-from agent_events.http.errors import json_body, json_response
-from agent_events.server.access import owner_of
-from agent_events.service.resumable import Threads
-from agent_events.service.service import Service, check_ids
-from agent_events.storage import StoredSession
-from agent_events.translators.ag_ui import AgUiTranslator
-from agent_events.translators.ag_ui.routes import ag_ui_protocol, run_agent
-from agent_events.translators.ag_ui.thread_routes import checked, limit_of, thread_id_of
-from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION
+from agent_events.events import Event
+from agent_events.http.responses import json_response
+from agent_events.service.client import Client
+from agent_events.service.policy import Policy
+from agent_events.service.reader import Fold
+from agent_events.service.records import Thread
+from agent_events.service.routing import ClientRoute
+from agent_events.translators.ag_ui.restoring import ThreadSnapshot
+from agent_events.translators.ag_ui.routes import SNAPSHOTS, chat_protocol, run_agent
+from agent_events.translators.ag_ui.thread_routes import Paging
+from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION, AgUiTranslator
 from agent_events.translators.shared.read.fields import Fields
+from agent_events.translators.shared.read.models import Body
 
 _BASE = "/copilotkit"
 _AGENT_ID = "default"
@@ -34,136 +39,152 @@ _AGENT_ID = "default"
 _THREAD_ENDPOINTS = {"list": True, "inspect": True, "mutations": True, "realtimeMetadata": False}
 
 
-class CopilotKit:
-    def __init__(self, service: Service, name: str, description: str) -> None:
-        self._service = service
-        self._store = service.store
-        self._threads = Threads(service)
-        self._runtime_info = _runtime_info(name, description, getattr(service.agent, "is_model", False))
-        agent, thread = f"{_BASE}/agent/{{agent_id}}", f"{_BASE}/threads/{{thread_id:path}}"
-        self._rest = [
-            Route(f"{_BASE}/info", self._info),
-            Route(f"{agent}/run", self._run, methods=["POST"]),
-            Route(f"{agent}/connect", self._connect, methods=["POST"]),
-            Route(f"{agent}/stop/{{thread_id:path}}", self._stop, methods=["POST"]),
-            Route(f"{_BASE}/threads", self._list),
-            Route(f"{thread}/messages", self._messages),
-            Route(f"{thread}/events", self._events),
-            Route(f"{thread}/state", self._state),
-            Route(f"{thread}/archive", self._archive, methods=["POST"]),
-            Route(thread, self._update, methods=["PATCH"]),
-            Route(thread, self._delete, methods=["DELETE"]),
-        ]
+class _Changes(Body, extra="ignore"):
+    name: str | None = None
+    archived: bool | None = None
 
-    def routes(self) -> list[BaseRoute]:
-        return [Route(_BASE, self._single_endpoint, methods=["POST"]), *self._rest]
 
-    async def _single_endpoint(self, http: Request) -> Response:
-        """Answers an envelope as the request that it stands for, which has the same headers and caller."""
-        envelope = Fields(await json_body(http))
-        method, path, query = _unwrapped(envelope)
-        inner = {"method": method, "path": f"{http.scope.get('root_path', '')}{_BASE}{path}"}
-        scope = {**http.scope, **inner, "query_string": well_formed(query).encode()}
+def routes(policy: Policy) -> list[BaseRoute]:
+    agent, thread = f"{_BASE}/agent/{{agent_id}}", f"{_BASE}/threads/{{thread_id:path}}"
+    rest = [
+        ClientRoute("GET", f"{_BASE}/info", partial(_info, policy)),
+        ClientRoute("POST", f"{agent}/run", _run),
+        ClientRoute("POST", f"{agent}/connect", _connect),
+        ClientRoute("POST", f"{agent}/stop/{{thread_id:path}}", _stop),
+        ClientRoute("GET", f"{_BASE}/threads", _list),
+        ClientRoute("GET", f"{thread}/messages", _messages),
+        ClientRoute("GET", f"{thread}/events", _events),
+        ClientRoute("GET", f"{thread}/state", _state),
+        ClientRoute("POST", f"{thread}/archive", _archive),
+        ClientRoute("PATCH", thread, _update),
+        ClientRoute("DELETE", thread, _delete),
+    ]
+    return [ClientRoute("POST", _BASE, partial(_single_endpoint, rest)), *rest]
 
-        async def receive() -> Message:
-            return {"type": "http.request", "body": dump(envelope.any("body") or {})}
 
-        for route in self._rest:
-            match, found = route.matches(scope)
-            if match is Match.FULL:
-                response: Response = await route.endpoint(Request({**scope, **found}, receive))
-                return response
-        raise NotFoundError(f"This runtime does not offer {method} {path!r}.")
+async def _single_endpoint(rest: list[ClientRoute], client: Client, http: Request) -> Response:
+    """Answers an envelope as the request that it stands for, which has the same headers and caller."""
+    envelope = Fields(await client.body(http))
+    method, path, query = map(well_formed, _unwrapped(envelope))
+    path = f"{quote(http.scope.get('root_path', ''))}{_BASE}{quote(path, safe='/%')}"
+    inner = {
+        "method": method,
+        "path": unquote(path),
+        "raw_path": path.encode(),
+        "query_string": query.encode(),
+    }
+    scope = {**http.scope, **inner}
 
-    async def _info(self, http: Request) -> Response:
-        return json_response(self._runtime_info)
+    async def receive() -> Message:
+        return {"type": "http.request", "body": dump(envelope.any("body") or {})}
 
-    async def _run(self, http: Request) -> Response:
-        _check_agent(http)
-        return await run_agent(self._threads, http, await json_body(http), route="copilotkit")
+    for route in rest:
+        match, found = route.matches(scope)
+        if match is Match.FULL:
+            response: Response = await route.endpoint(Request({**scope, **found}, receive))
+            return response
+    raise NotFoundError(f"This runtime does not offer {method} {path!r}.")
 
-    async def _connect(self, http: Request) -> Response:
-        _check_agent(http)
-        body = Fields(await json_body(http))
-        check_ids(thread_id := body.need("threadId", str))
-        protocol = ag_ui_protocol(body.get("protocolVersion", str), "copilotkit")
-        try:
-            return await self._threads.restore(owner_of(http), thread_id, protocol)
-        except NotFoundError:  # a page also connects to a thread that it has only just named
-            return Response(media_type="text/event-stream")
 
-    async def _stop(self, http: Request) -> Response:
-        _check_agent(http)
-        run_id = Fields(await json_body(http)).get("runId", str) if await http.body() else None
-        check_ids(run_id)
-        try:
-            stopped = await self._store.cancel(thread_id_of(http), run_id=run_id, owner=owner_of(http))
-        except NotFoundError:
-            stopped = False
-        return json_response({"stopped": stopped})
+async def _info(policy: Policy, client: Client, http: Request) -> Response:
+    return json_response(_runtime_info(policy.name, policy.description, client.is_model))
 
-    async def _list(self, http: Request) -> Response:
-        owner, query = owner_of(http), http.query_params
-        archived = None if query.get("includeArchived") == "true" else False
-        page = await checked(
-            self._store.sessions(
-                owner=owner, archived=archived, limit=limit_of(http), after=query.get("cursor")
-            )
-        )
-        return json_response(
-            {"threads": [self._thread(each, owner) for each in page], "nextCursor": page.next}
-        )
 
-    async def _update(self, http: Request) -> Response:
-        body = Fields(await json_body(http))
-        return json_response(
-            await self._changed(http, title=body.get("name", str), archived=body.get("archived", bool))
-        )
+async def _run(client: Client, http: Request) -> Response:
+    _check_agent(http)
+    return await run_agent(client, http)
 
-    async def _archive(self, http: Request) -> Response:
-        await self._changed(http, archived=True)
-        return json_response({"threadId": thread_id_of(http), "archived": True})
 
-    async def _changed(self, http: Request, **changes: Any) -> dict[str, Any]:
-        owner = owner_of(http)
-        return self._thread(
-            await checked(self._store.update_session(thread_id_of(http), owner=owner, **changes)), owner
-        )
+async def _connect(client: Client, http: Request) -> Response:
+    _check_agent(http)
+    body = Fields(await client.body(http))
+    streams = client.streams(chat_protocol(body.get("protocolVersion", str)))
+    try:
+        return await streams.restore(body.need("threadId", str))
+    except NotFoundError:  # a page also connects to a thread that it has only just named
+        return Response(media_type="text/event-stream")
 
-    async def _delete(self, http: Request) -> Response:
-        await self._store.delete(thread_id_of(http), owner=owner_of(http))
-        return json_response({"threadId": thread_id_of(http), "deleted": True})
 
-    async def _messages(self, http: Request) -> Response:
-        messages = (await self._snapshot(http)).transcript.messages
-        return json_response({"messages": list(map(_inspected, messages))})
+async def _stop(client: Client, http: Request) -> Response:
+    _check_agent(http)
+    run_id = Fields(await client.body(http)).get("runId", str) if await http.body() else None
+    try:
+        stopped = await client.threads.cancel(http.path_params["thread_id"], run_id)
+    except NotFoundError:
+        stopped = False
+    return json_response({"stopped": stopped})
 
-    async def _state(self, http: Request) -> Response:
-        return json_response({"state": (await self._snapshot(http)).state})
 
-    async def _events(self, http: Request) -> Response:
-        branch = await self._threads.snapshots.branch(owner_of(http), thread_id_of(http))  # through the view
-        translator = AgUiTranslator(inputs=True)
-        events = (each for event in branch for each in translator.feed(event))
-        return json_response({"events": [each.model_dump(mode="json", by_alias=True) for each in events]})
+async def _list(client: Client, http: Request) -> Response:
+    limit, query = Paging.read(http.query_params).limit, http.query_params
+    archived = None if query.get("includeArchived") == "true" else False
+    page = await client.threads.newest(limit=limit, after=query.get("cursor"), archived=archived)
+    return json_response({"threads": list(map(_thread, page)), "nextCursor": page.next})
 
-    async def _snapshot(self, http: Request) -> Any:
-        kind = ag_ui_protocol(PROTOCOL_VERSION).snapshot
-        assert kind is not None
-        snapshot, _ = await self._threads.snapshots.get(owner_of(http), thread_id_of(http), kind)
-        return snapshot
 
-    def _thread(self, session: StoredSession, owner: str | None) -> dict[str, Any]:
-        return {
-            "id": session.id,
-            "agentId": _AGENT_ID,
-            "name": self._service.title_for(session, owner),
-            "archived": session.archived,
-            "organizationId": "",
-            "createdById": session.owner or "",
-            "createdAt": session.created_at,
-            "updatedAt": session.updated_at,
-        }
+async def _update(client: Client, http: Request) -> Response:
+    given = _Changes.read(await client.body(http))
+    thread = await client.threads.update(
+        http.path_params["thread_id"], title=given.name, archived=given.archived
+    )
+    return json_response(_thread(thread))
+
+
+async def _archive(client: Client, http: Request) -> Response:
+    thread = await client.threads.update(http.path_params["thread_id"], archived=True)
+    return json_response({"threadId": thread.id, "archived": True})
+
+
+async def _delete(client: Client, http: Request) -> Response:
+    await client.threads.delete(thread_id := http.path_params["thread_id"])
+    return json_response({"threadId": thread_id, "deleted": True})
+
+
+async def _messages(client: Client, http: Request) -> Response:
+    messages = (await _snapshot(client, http)).transcript.messages
+    return json_response({"messages": list(map(_inspected, messages))})
+
+
+async def _state(client: Client, http: Request) -> Response:
+    return json_response({"state": (await _snapshot(client, http)).state})
+
+
+async def _snapshot(client: Client, http: Request) -> ThreadSnapshot:
+    return (await client.threads.fold(http.path_params["thread_id"], SNAPSHOTS[PROTOCOL_VERSION])).fold
+
+
+async def _events(client: Client, http: Request) -> Response:
+    log = (await client.threads.fold(http.path_params["thread_id"], _EventLog)).fold
+    return Response(b'{"events":[%b]}' % b",".join(log.encoded), media_type="application/json")
+
+
+class _EventLog(Fold):
+    """A thread as all its AG-UI events, which CopilotKit's inspector lists."""
+
+    def __init__(self) -> None:
+        self.encoded: list[bytes] = []
+        self._translator = AgUiTranslator(inputs=True)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.encoded))
+
+    def add(self, events: Iterable[Event]) -> None:
+        translated = (each for event in events for each in self._translator.feed(event))
+        self.encoded += (each.model_dump_json(by_alias=True).encode() for each in translated)
+
+
+def _thread(thread: Thread) -> dict[str, Any]:
+    return {
+        "id": thread.id,
+        "agentId": _AGENT_ID,
+        "name": thread.title,
+        "archived": thread.archived,
+        "organizationId": "",
+        "createdById": thread.owner or "",
+        "createdAt": thread.created_at,
+        "updatedAt": thread.updated_at,
+    }
 
 
 def _runtime_info(name: str, description: str, is_model: bool) -> dict[str, Any]:
@@ -203,9 +224,10 @@ def _unwrapped(envelope: Fields) -> tuple[str, str, str]:
             return "GET", "/info", ""
         case "resource/request":
             path, _, query = params.need("path", str).partition("?")
-            return params.need("httpMethod", str).upper(), unquote(path), query
+            return params.need("httpMethod", str).upper(), path, query
         case "agent/stop":
-            return "POST", f"/agent/{params.need('agentId', str)}/stop/{params.need('threadId', str)}", ""
+            thread_id = quote(well_formed(params.need("threadId", str)), safe="")
+            return "POST", f"/agent/{params.need('agentId', str)}/stop/{thread_id}", ""
         case method:
             return "POST", f"/agent/{params.need('agentId', str)}/{method.removeprefix('agent/')}", ""
 

@@ -12,6 +12,7 @@ from agent_events.events import (
     Event,
     Interrupt,
     LlmResponse,
+    Revision,
     RunEnd,
     RunStart,
     StatePatch,
@@ -22,7 +23,6 @@ from agent_events.events import (
     is_delta,
 )
 from agent_events.history.session_state import Branch
-from agent_events.privacy.hiding import Hide
 from agent_events.translators.ag_ui.encoder import AgUiEncoder, frame
 from agent_events.translators.ag_ui.transcript import Transcript
 from agent_events.translators.ag_ui.translator import is_current
@@ -42,7 +42,6 @@ class ThreadSnapshot:
         self._version = protocol_version
         self._branch = Branch()
         """It gets only the events about state and interrupts, since the transcript has the messages."""
-        self._marks = Hide()
         self._other_roles: set[str] = set()
         self._has_other_state = False
         self._events_of_last_run = 0
@@ -60,12 +59,10 @@ class ThreadSnapshot:
             self.transcript.add([event])
             if isinstance(event, RunStart):
                 self._events_of_last_run = 0
-            elif isinstance(event, StateSnapshot | StatePatch | Answer):
+            elif isinstance(event, StateSnapshot | StatePatch | Answer | Interrupt):
                 self._branch.add(0, event)
-            elif isinstance(event, Interrupt):  # which may quote the arguments of a private call
-                self._branch.add(0, *self._marks.feed(event))
-            elif isinstance(event, LlmResponse) and event.private:
-                self._marks.feed(event)
+            elif isinstance(event, Revision):  # a client may hold the reasoning of a withdrawn turn
+                self._other_roles.add("reasoning")
             self._events_of_last_run += not is_delta(event)
 
     def exclude(self, events: Iterable[Event]) -> None:
@@ -76,10 +73,15 @@ class ThreadSnapshot:
             self._has_other_state |= isinstance(event, StateSnapshot | StatePatch)
         self._other_roles |= transcript.roles
 
-    def encoder(self) -> "_RestoringEncoder":
-        frames = [*map(frame, self._clearing())]
+    def frames(self) -> list[bytes]:
         messages = b",".join(self.transcript.encoded())
-        frames.append(b'data: {"type":"MESSAGES_SNAPSHOT","messages":[%b]}\n\n' % messages)
+        return [
+            *map(frame, self._clearing()),
+            b'data: {"type":"MESSAGES_SNAPSHOT","messages":[%b]}\n\n' % messages,
+        ]
+
+    def encoder(self) -> "_RestoringEncoder":
+        frames = self.frames()
         if self.state is not None or self._has_other_state:
             frames.append(frame(ag.StateSnapshotEvent(snapshot={} if self.state is None else self.state)))
         frames += (frame(event) for events in self.transcript.subagents.values() for event in events)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from agent_events.core import media
 from agent_events.events import InputMessage, LlmResponse, ToolResult
 from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
 from agent_events.request import Tool
@@ -135,7 +136,7 @@ class AnthropicWriter(RequestWriter):
         return without_nulls({"type": "text", "text": part.text, "citations": citations or None})
 
     def _file(self, file: File) -> Json:
-        kind, text = files.media_type(file), files.inline_text(file)
+        kind, text = media.media_type(file), files.inline_text(file)
         source: Json
         if text is not None:
             source = {"type": "text", "media_type": "text/plain", "data": text}

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Sequence
 
+from agent_events.core import media
 from agent_events.core.json import as_text
 from agent_events.errors import RequestError
 from agent_events.events import InputMessage, ToolResult
@@ -140,7 +141,7 @@ class BedrockWriter(RequestWriter):
 
     def _file(self, file: File) -> Json:
         self.extras(file.native)
-        media_type = files.media_type(file)
+        media_type = media.media_type(file)
         known = _FORMATS.get(media_type) or (("document", "txt") if media_type.startswith("text/") else None)
         if not known or not (file.data or (file.url or "").startswith("s3://")):
             self.refuse(files.described(file))

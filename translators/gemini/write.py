@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from agent_events.core import media
 from agent_events.events import InputMessage, ToolResult
 from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
 from agent_events.request import Tool
@@ -106,7 +107,7 @@ class GeminiWriter(RequestWriter):
 
     def _file(self, file: File) -> Json:
         self.extras(file.native)
-        kind = files.media_type(file)
+        kind = media.media_type(file)
         typed = {"mimeType": kind} if kind and not kind.endswith("/*") else {}
         if file.data is None:
             return {"fileData": {**typed, "fileUri": file.url or self.file_id(file)}}
@@ -146,7 +147,7 @@ class GeminiWriter(RequestWriter):
                 return {"functionCall": {**self._id(part), "name": part.name, "args": part.parsed_arguments}}
             case ToolCall() | ProviderResult() if native := self.own(part.native):
                 return dict(native)
-            case File() if part.location and "*" not in (files.media_type(part) or "*"):
+            case File() if part.location and "*" not in (media.media_type(part) or "*"):
                 return self._file(part)
         self.leave_out(part)
         return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from agent_events.core import media
 from agent_events.events import InputMessage
 from agent_events.parts import File, Opaque, Part, Reasoning, Text, ToolCall
 from agent_events.request import Request, Tool
@@ -90,7 +91,7 @@ class ChatWriter(OpenAiWriter):
         return [written | {"content": _content(blocks)}]
 
     def _file(self, file: File) -> Json:
-        kind, url = files.media_type(file), files.data_url(file)
+        kind, url = media.media_type(file), files.data_url(file)
         family = kind.partition("/")[0]
         if (text := files.inline_text(file)) is not None:
             return {"type": "text", "text": text}
@@ -101,7 +102,7 @@ class ChatWriter(OpenAiWriter):
                 self.refuse(files.described(file))
             block = self.typed(f"{family}_url", {"url": url})
         elif file.data is not None or (url and (self._dialect.file_urls or self.is_same_protocol)):
-            block = self.typed("file", {"filename": files.file_name(file), "file_data": url})
+            block = self.typed("file", {"filename": media.file_name(file), "file_data": url})
         elif url:
             self.refuse(files.described(file))
         else:

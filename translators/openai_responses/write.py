@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 
+from agent_events.core import media
 from agent_events.events import InputMessage, Message, ToolResult
 from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
 from agent_events.request import Request, Tool
@@ -114,7 +115,7 @@ class ResponsesWriter(OpenAiWriter):
         return [*items, {"type": "message", "role": message.role, "content": blocks}] if blocks else items
 
     def _file(self, file: File) -> Json:
-        family, url = files.media_type(file).partition("/")[0], files.data_url(file)
+        family, url = media.media_type(file).partition("/")[0], files.data_url(file)
         if not self.is_same_protocol and (text := files.inline_text(file)) is not None:
             return {"type": "input_text", "text": text}
         if family in ("audio", "video"):
@@ -124,7 +125,7 @@ class ResponsesWriter(OpenAiWriter):
         elif family == "image":
             place = {"image_url": url}
         else:
-            place = {"file_data": url, "filename": files.file_name(file)} if file.data else {"file_url": url}
+            place = {"file_data": url, "filename": media.file_name(file)} if file.data else {"file_url": url}
         kind = {"type": "input_image", "detail": "auto"} if family == "image" else {"type": "input_file"}
         return kind | place | self.extras(file.native)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from agent_events.events import Answer
+from agent_events.events import Answer, Interrupt
 from agent_events.translators.shared.metadata import without_nulls
 from agent_events.translators.vercel_ai import labels as ui_labels
 
@@ -50,7 +50,10 @@ class HeldMessage:
                     self.message_ids.add(message_id)
 
 
-def is_denial(answer: Answer) -> bool:
+def is_denial(answer: Answer, asked: Interrupt | None) -> bool:
+    """Tells whether an answer keeps its call from running. For a plain question, only a no does."""
+    if asked and asked.reason != "input_required":
+        return not answer.approval.is_given
     approved = answer.payload.get("approved") if isinstance(answer.payload, dict) else answer.payload
     return answer.cancelled or approved is False
 
@@ -86,13 +89,13 @@ class UiMessage:
                     self._metadata.get(name, {}) | value if name in _GROWING_METADATA else value
                 )
 
-    def answer(self, answer: Answer) -> None:
+    def answer(self, answer: Answer, *, is_denial: bool) -> None:
         """Records the user's answer on its approval, as `addToolApprovalResponse` does."""
         for part in self.parts:
             if part.get("approval", {}).get("id") == answer.interrupt_id:
-                reason = answer.payload.get("reason") if isinstance(answer.payload, dict) else None
-                part["approval"]["approved"] = not is_denial(answer)
-                part["approval"] |= {"reason": reason} if isinstance(reason, str) else {}
+                part["approval"] |= without_nulls(
+                    {"approved": not is_denial, "reason": answer.approval.reason}
+                )
                 if part["state"] == "approval-requested":
                     part["state"] = "approval-responded"
 

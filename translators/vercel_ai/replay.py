@@ -1,11 +1,10 @@
 """Encoders for a client that has missed something: a part of a reply, or earlier messages."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from agent_events.events import Answer, Event, LlmResponse, RunStart, StateSnapshot, ToolResult
-from agent_events.translators.vercel_ai.message import Chunk, HeldMessage, UiMessages, chunk, is_denial
-from agent_events.translators.vercel_ai.thread import Reply, Thread
+from agent_events.translators.vercel_ai.message import Chunk, HeldMessage, UiMessages, chunk
+from agent_events.translators.vercel_ai.thread import Reply, UiThread
 from agent_events.translators.vercel_ai.translator import (
     VercelAiEncoder,
     VercelAiTranslator,
@@ -17,19 +16,14 @@ from agent_events.translators.vercel_ai.translator import (
 class CatchUpEncoder(VercelAiEncoder):
     """Encodes a run, preceded by snapshots of its thread's messages and state for the page's `onData`."""
 
-    def __init__(self, messages: UiMessages, state: Any, original_messages: UiMessages) -> None:
+    def __init__(self, thread: UiThread, original_messages: UiMessages) -> None:
         super().__init__(original_messages=original_messages)
-        self._messages, self._state = messages, state
+        self._snapshots = thread.frames(with_new_reply=False)
+        if thread.state_before_work is not None:
+            self._snapshots += frames([transient("state-snapshot", thread.state_before_work)])
 
     def feed(self, event: Event) -> list[bytes]:
-        if not isinstance(event, RunStart):
-            return super().feed(event)
-        snapshots = [
-            transient("messages-snapshot", [each for each in self._messages if each["id"] != event.run_id])
-        ]
-        if self._state is not None:
-            snapshots.append(transient("state-snapshot", self._state))
-        return frames(snapshots) + super().feed(event)
+        return (self._snapshots if isinstance(event, RunStart) else []) + super().feed(event)
 
 
 class ReplayEncoder:
@@ -38,14 +32,15 @@ class ReplayEncoder:
     `opening` gives what is stored. If a run is still writing the reply, feed that run from its start.
     """
 
-    def __init__(self, thread: Thread, reply: Reply, original_messages: UiMessages = ()) -> None:
+    def __init__(self, thread: UiThread, reply: Reply, original_messages: UiMessages = ()) -> None:
         self._translator = VercelAiTranslator(original_messages=original_messages)
         self._held = HeldMessage(original_messages).message_ids
         self._needs_step = bool(original_messages)
         self._answered = {each.call_id for each in reply.events if isinstance(each, ToolResult)}
         # A denied part must have an approval, so a client that starts from nothing is sent that request.
-        answers = (each for each in reply.events if isinstance(each, Answer))
-        self._decided = {each.interrupt_id for each in answers if original_messages or not is_denial(each)}
+        self._decided = {each.interrupt_id for each in reply.events if isinstance(each, Answer)}
+        if not original_messages:
+            self._decided -= reply.denials()
         state = thread.state if reply.end else thread.state_before_work
         self._stored = [
             RunStart(run_id=reply.id),

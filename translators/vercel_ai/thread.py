@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_events.core.json import dump
 from agent_events.events import (
     Answer,
     Custom,
@@ -15,22 +16,28 @@ from agent_events.events import (
     InputMessage,
     Interrupt,
     LlmResponse,
+    Revision,
     RunEnd,
     RunStart,
     StatePatch,
     StateSnapshot,
     Step,
     ToolResult,
+    is_delta,
+    is_input,
 )
 from agent_events.history.session_state import Branch
 from agent_events.parts import File, Text
 from agent_events.translators.shared.metadata import without_nulls
-from agent_events.translators.vercel_ai.message import Chunk, UiMessage, chunk
+from agent_events.translators.vercel_ai.message import Chunk, UiMessage, chunk, is_denial
 from agent_events.translators.vercel_ai.translator import VercelAiTranslator
 from agent_events.translators.vercel_ai.turn import file_chunks
 
+_BYTES_PER_JSON_BYTE = 5
+"""A reply also keeps its events, to replay them."""
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, eq=False)
 class Reply:
     """The runs that answer one message, joined as if they were one."""
 
@@ -40,70 +47,122 @@ class Reply:
     """How many of the events are from runs before the last."""
     end: RunEnd | None = field(default_factory=lambda: RunEnd(outcome="completed"))
     """None while a run is writing it."""
+    _json: bytes | None = None
 
-    def as_ui_message(self) -> dict[str, Any]:
-        translator, message = VercelAiTranslator(), UiMessage()
-        for event in (RunStart(run_id=self.id), *self.events, *([self.end] if self.end else [])):
-            message.add(translator.feed(event))
-            if isinstance(event, Answer):
-                message.answer(event)
-        return message.as_json()
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        self._json = None
+
+    def set_end(self, end: RunEnd | None) -> None:
+        if end is not self.end:
+            self.end, self._json = end, None
+
+    def as_json(self) -> bytes:
+        """Returns the reply as one UI message."""
+        if self._json is None:
+            translator, message, denials = VercelAiTranslator(), UiMessage(), self.denials()
+            for event in (RunStart(run_id=self.id), *self.events, *([self.end] if self.end else [])):
+                message.add(translator.feed(event))
+                if isinstance(event, Answer):
+                    message.answer(event, is_denial=event.interrupt_id in denials)
+            self._json = dump(message.as_json())
+        return self._json
+
+    def denials(self) -> set[str]:
+        """Returns the ids of the interrupts whose answer kept a call from running."""
+        asked = {each.interrupt_id: each for each in self.events if isinstance(each, Interrupt)}
+        answers = (each for each in self.events if isinstance(each, Answer))
+        return {each.interrupt_id for each in answers if is_denial(each, asked.get(each.interrupt_id))}
 
 
-class Thread:
-    """Sorts the events of a thread's branch into input messages and replies. An open turn is left out."""
+class UiThread:
+    """Sorts the events of a thread's branch into input messages and replies.
 
-    def __init__(self, events: Iterable[Event]) -> None:
-        self.entries: list[InputMessage | Reply] = []
+    Each is kept as JSON once it has been asked for, so a further read encodes only what is new.
+    """
+
+    def __init__(self) -> None:
         self.live_run_id: str | None = None
         self.state_before_work: Any = None
         """The state when the last run had taken its input."""
+        self._entries: list[bytes | Reply] = []
         self._branch = Branch()
+        """It gets no messages, since only the state is asked of it."""
+        self._is_opening = False
         self._reply: Reply | None = None
-        self._next_reply_id = ""
+        self._last_run_id = self._next_reply_id = ""
         self._reply_that_asked: dict[str, Reply] = {}
-        finals = (event for event in events if not (isinstance(event, LlmResponse) and event.partial))
-        for seq, event in enumerate(finals, 1):
-            self._add(event)
-            self._branch.add(seq, event)
-            if self._branch.is_opening:
-                self.state_before_work = self.state
-        self.live_reply = self._open_reply() if self.live_run_id else None
-        if self.live_reply:
-            self.live_reply.end = None
 
     @property
     def state(self) -> Any:
         return self._branch.state
 
-    def ui_messages(self) -> list[dict[str, Any]]:
-        return [each.as_ui_message() if isinstance(each, Reply) else _ui_input(each) for each in self.entries]
+    @property
+    def size(self) -> int:
+        return _BYTES_PER_JSON_BYTE * sum(map(len, self._encoded())) + len(dump(self.state))
+
+    @property
+    def live_reply(self) -> Reply | None:
+        if not self.live_run_id:
+            return None
+        (reply := self._open_reply()).set_end(None)
+        return reply
+
+    def add(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if not is_delta(event):
+                self._add(event)
+            self._is_opening = isinstance(event, RunStart) or (self._is_opening and is_input(event))
+            if self._is_opening:
+                self.state_before_work = self.state
+
+    def exclude(self, events: Iterable[Event]) -> None:
+        """Does nothing, since the client replaces its whole list."""
+
+    def messages_json(self, *, with_new_reply: bool = True) -> bytes:
+        """Returns the UI messages. `with_new_reply=False` leaves out the one that the last run began."""
+        reply, messages = self.live_reply or self._reply, self._encoded()
+        if reply and reply.id == self._last_run_id and not with_new_reply:
+            del messages[self._entries.index(reply)]
+        return b"[%b]" % b",".join(messages)
+
+    def frames(self, *, with_new_reply: bool = True) -> list[bytes]:
+        """Returns the messages as a data part, for the page's `onData`."""
+        messages = self.messages_json(with_new_reply=with_new_reply)
+        return [b'data: {"type":"data-messages-snapshot","data":%b,"transient":true}\n\n' % messages]
 
     def reply(self, reply_id: str) -> Reply | None:
-        return next((each for each in self.entries if isinstance(each, Reply) and each.id == reply_id), None)
+        replies = (each for each in (self.live_reply, *self._entries) if isinstance(each, Reply))
+        return next((each for each in replies if each.id == reply_id), None)
+
+    def _encoded(self) -> list[bytes]:
+        return [each.as_json() if isinstance(each, Reply) else each for each in self._entries]
 
     def _add(self, event: Event) -> None:
         match event:
             case RunStart():
                 self._start_run(event)
             case RunEnd():
-                self._open_reply().end, self.live_run_id = event, None
-            case StateSnapshot() | StatePatch() | Step() | Custom():
+                self._open_reply().set_end(event)
+                self.live_run_id = None
+            case StateSnapshot() | StatePatch():
+                self._branch.add(0, event)
+            case Step() | Custom() | Revision():
                 pass  # no message keeps these
             case InputMessage(subagent_id=None, role="assistant"):
                 turn = event.model_dump(include={"message_id", "parts", "author"})
                 self._keep(LlmResponse(**turn, response_id=event.message_id, partial=False), event.message_id)
             case InputMessage(subagent_id=None):
-                self.entries.append(event)
+                self._entries.append(dump(_ui_input(event)))
                 self._reply, self._next_reply_id = None, self._next_reply_id or f"{event.message_id}-reply"
             # These may come after the next user message, which cancels what was waiting.
             case ToolResult(call_id=asked) | Answer(interrupt_id=asked) if asked in self._reply_that_asked:
-                self._reply_that_asked[asked].events.append(event)
+                self._reply_that_asked[asked].add(event)
             case _:
                 self._keep(event)
 
     def _start_run(self, start: RunStart) -> None:
-        self.live_run_id = self._next_reply_id = start.run_id
+        self.live_run_id = self._last_run_id = self._next_reply_id = start.run_id
         if self._reply and any(isinstance(event, LlmResponse | Interrupt) for event in self._reply.events):
             self._reply.before_last_run = len(self._reply.events)
         else:
@@ -111,17 +170,17 @@ class Thread:
 
     def _open_reply(self, reply_id: str | None = None) -> Reply:
         if self._reply is None:
-            if self.entries and isinstance(self.entries[-1], Reply):
-                self.entries.pop()  # it came to nothing, and this is another try
+            if self._entries and isinstance(self._entries[-1], Reply):
+                self._entries.pop()  # it came to nothing, and this is another try
             if reply_id is None:
                 reply_id, self._next_reply_id = self._next_reply_id, ""
             self._reply = Reply(reply_id)
-            self.entries.append(self._reply)
+            self._entries.append(self._reply)
         return self._reply
 
     def _keep(self, event: Event, reply_id: str | None = None) -> None:
         reply = self._open_reply(reply_id)
-        reply.events.append(event)
+        reply.add(event)
         if isinstance(event, LlmResponse):
             self._reply_that_asked.update((call.call_id, reply) for call in event.calls)
         elif isinstance(event, Interrupt):

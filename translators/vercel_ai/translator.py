@@ -153,9 +153,9 @@ class VercelAiTranslator(RunTranslator[Chunk]):
         return [request]
 
     def _answer(self, answer: Answer) -> list[Chunk]:
-        self._interrupts.pop(answer.interrupt_id, None)
+        asked = self._interrupts.pop(answer.interrupt_id, None)
         call_id = self._held.approvals.pop(answer.interrupt_id, None)
-        if call_id is None or not is_denial(answer):
+        if call_id is None or not is_denial(answer, asked):
             return []
         self._denied.add(call_id)
         return [chunk("tool-output-denied", toolCallId=call_id)]

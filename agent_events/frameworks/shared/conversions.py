@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agent_events.core import media
 from agent_events.core.logs import logger
 from agent_events.parts import File, Text
 from agent_events.request import Tool
@@ -14,12 +15,12 @@ def schema_of(tool: Tool) -> dict[str, Any]:
 
 def family_of(file: File) -> str:
     """Returns the first half of the file's media type, such as `image`."""
-    return files.media_type(file).partition("/")[0]
+    return media.media_type(file).partition("/")[0]
 
 
 def media_type_of(file: File) -> str | None:
     """Returns the file's media type, unless only its family is known."""
-    media_type = files.media_type(file)
+    media_type = media.media_type(file)
     return media_type if media_type and "*" not in media_type else None
 
 

@@ -31,7 +31,6 @@ _AS_IN_APP = (
     "history",
     "on_busy",
     "on_disconnect",
-    "provider_sessions",
 )
 
 

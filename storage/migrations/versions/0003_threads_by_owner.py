@@ -18,6 +18,7 @@ def upgrade(op: Operations, prefix: str) -> None:
         )
 
     op.add_column(prefix + "sessions", sa.Column("thread_id", KEY))
+    op.add_column(prefix + "sessions", sa.Column("revisions", sa.Integer, nullable=False, server_default="0"))
     op.execute(f"UPDATE {prefix}sessions SET thread_id = id")
     # To a unique index no two NULLs are equal, so the sessions with no owner need one of their own.
     index("sessions", "thread", "owner", "thread_id", where="owner IS NOT NULL", unique=True)

@@ -24,8 +24,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_events.core.json import well_formed
 from agent_events.errors import RequestError
-from agent_events.http.errors import json_body, json_response, route_of
-from agent_events.server.middleware import replaying
+from agent_events.http.responses import json_response, replaying, route_of
+from agent_events.service.routing import client_of
 
 _FIELD_AT_FAULT = re.compile(r"Failed to parse (\w+) field")
 _OLD_CONVERSIONS: dict[str, Callable[[Any], object]] = {
@@ -81,7 +81,7 @@ async def _rest_refusal(request: Request) -> Response | None:
 async def _body(request: Request) -> dict[str, Any]:
     """Returns the body's JSON object. `InvalidParamsError` means that the body is not JSON at all."""
     try:
-        body = await json_body(request)
+        body = await client_of(request).body(request)
     except RequestError as error:
         if "json" not in request.headers.get("content-type", "json"):
             raise errors.ContentTypeNotSupportedError(message="The body must be JSON.") from None

@@ -1,43 +1,20 @@
-"""Rebuilds an A2A task from the stored runs that share its id, through its owner's view.
+"""Builds A2A tasks from stored runs. A task is the runs that share its id, and has its latest run's state."""
 
-Each run is translated on its own into its share of the task. An ended run never changes, so its share is
-kept, and one more step of a long task translates one run.
-"""
-
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
 from a2a.server.tasks.task_manager import append_artifact_to_task
 from a2a.types import StreamResponse, Task, TaskState, TaskStatus
 from a2a.utils.errors import TaskNotFoundError
 
-from agent_events.core.limits import MIB
-from agent_events.events import Event, InputMessage, Interrupt, RunEnd, RunStart, ToolResult
-from agent_events.runs.run import Run
-from agent_events.service.service import Service, check_ids
-from agent_events.storage import Cursor, StoredRun
-from agent_events.translators.a2a import A2aTranslator
+from agent_events.events import Event, InputMessage, Interrupt, RunStart, ToolResult
+from agent_events.service.client import Client
+from agent_events.service.live import LiveRun
+from agent_events.service.reader import Fold
+from agent_events.service.records import ThreadRun
 from agent_events.translators.a2a.parts import Json
-from agent_events.translators.a2a.translator import message_of
+from agent_events.translators.a2a.translator import A2aTranslator, message_of
 
-_KEPT_BYTES = 8 * MIB
-# Protobuf's objects take several times their serialised size.
-_OVERHEAD_BYTES = 1024
 _ALL_RUNS = 1_000_000
-
-
-@dataclass(slots=True)
-class LoadedTask:
-    """A task, or one run's share of it, with what is needed to follow or cancel it."""
-
-    task: Task
-    run: StoredRun
-    """The task's latest run, which the other fields are about."""
-    interrupt_ids: list[str] = field(default_factory=list)
-    translator: A2aTranslator | None = None
-    """While the run is live, a translator that has seen it up to `cursor`."""
-    cursor: str | None = None
 
 
 class _WithInput(A2aTranslator):
@@ -54,96 +31,101 @@ class _WithoutArtifacts(_WithInput):
         return StreamResponse() if "artifactUpdate" in update else super()._written(update)
 
 
-class Tasks:
-    """Loads tasks from the store, with an LRU cache of the shares of ended runs."""
+class Share(Fold):
+    """One run's share of a task."""
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._kept: OrderedDict[Hashable, tuple[LoadedTask, int]] = OrderedDict()
-        self._kept_bytes = 0
+    _kind: type[_WithInput] = _WithInput
 
-    async def runs(
-        self, task_id: str, owner: str | None, session_id: str | None = None, *, limit: int = _ALL_RUNS
-    ) -> list[StoredRun]:
-        """Lists a task's runs, newest first. Within a session, the order is by sequence and not by time."""
-        check_ids(task_id)
-        store = self._service.store
-        if session_id is None:
-            session_id = next(
-                (run.session_id for run in await store.runs(task_id=task_id, owner=owner, limit=1)), ""
-            )
-        if runs := (await store.runs(task_id=task_id, session_id=session_id, owner=owner, limit=limit)).items:
-            return runs
-        raise TaskNotFoundError
+    def __init__(self) -> None:
+        self.task = Task()
+        self.interrupt_ids: list[str] = []
+        self.translator = self._kind(task_exists=True)
 
-    async def load(
-        self,
-        task_id: str,
-        owner: str | None,
-        history_length: int | None = None,
-        *,
-        session_id: str | None = None,
-        artifacts: bool = True,
-    ) -> LoadedTask:
-        """Builds a task. Without artifacts, it reads only the runs that its history reaches back to."""
-        shares, messages = [], 0
-        for run in await self.runs(task_id, owner, session_id):
-            shares.append(share := await self._share(run, owner, artifacts))
-            messages += len(share.task.history)
+    @property
+    def size(self) -> int:
+        return self.task.ByteSize()
+
+    def add(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if isinstance(event, Interrupt):
+                self.interrupt_ids.append(event.interrupt_id)
+            _apply(self.task, self.translator.feed(event))
+        _apply(self.task, self.translator.flush())
+
+
+class _ShareWithoutArtifacts(Share):
+    _kind = _WithoutArtifacts
+
+
+class LoadedTask:
+    """A task, with what is needed to follow or cancel its latest run."""
+
+    def __init__(self, client: Client, runs: list[ThreadRun]) -> None:
+        """`runs` are the task's, newest first."""
+        self.run = runs[0]
+        self.feed = client.threads.feed(self.run)
+        """While the run is live, `later` goes on from where `latest` has got to."""
+        self.latest = Share()
+        self.task = Task()
+        self._client = client
+        self._runs = runs
+
+    async def read(self, history_length: int | None = None, *, artifacts: bool = True) -> "LoadedTask":
+        """Builds the task. Without artifacts, it reads only the runs that its history reaches back to."""
+        kind, shares = Share if artifacts else _ShareWithoutArtifacts, list[Share]()
+        for run in self._runs:
+            if run.outcome:
+                shares.append(await _share_of(self._client, run, kind))
+            else:  # an open turn is in no cache, and whoever follows it needs a translator of its own
+                shares.append(kind())
+                shares[-1].add(await self.feed.stored())
+            messages = sum(len(share.task.history) for share in shares)
             if not artifacts and history_length is not None and messages >= history_length:
                 break
-        latest = shares[0]
-        task = _joined(
-            task_id, latest.run.session_id, (share.task for share in reversed(shares)), history_length
-        )
-        task.status.timestamp.FromDatetime(latest.run.updated_at)
-        return LoadedTask(task, latest.run, latest.interrupt_ids, latest.translator, latest.cursor)
+        self.latest = shares[0]
+        self.task = _joined(self.run.task_id, self.run.thread_id, reversed(shares), history_length)
+        self.task.status.timestamp.FromDatetime(self.run.updated_at)
+        return self
 
-    async def opening(self, run: Run, task_id: str, history_length: int | None, *, continues: bool) -> Task:
-        """Returns the task as it stood at the start of a run, even if that run has since ended."""
-        earlier = await self.runs(task_id, run.owner, run.session_id) if continues else []
-        shares = [
-            (await self._share(each, run.owner, True)).task for each in earlier if each.id != run.run_id
-        ]
-        begun, translator = Task(), self._service.encoder(_WithInput, run.owner, task_exists=True)
-        start = RunStart(session_id=run.session_id, run_id=run.run_id, task_id=task_id)
-        _apply(begun, (update for event in (start, *run.input) for update in translator.feed(event)))
-        state = TaskState.TASK_STATE_WORKING if continues else TaskState.TASK_STATE_SUBMITTED
-        begun.status.CopyFrom(TaskStatus(state=state))
-        return _joined(task_id, run.session_id, [*reversed(shares), begun], history_length)
 
-    async def _share(self, run: StoredRun, owner: str | None, artifacts: bool) -> LoadedTask:
-        key = run.session_id, run.id, run.started_at, owner, artifacts
-        if key in self._kept:
-            self._kept.move_to_end(key)
-            return self._kept[key][0]
-        share = await self._translate(run, owner, artifacts)
-        if run.outcome:
-            self._keep(key, share)
-        return share
+async def runs_of(
+    client: Client, task_id: str, thread_id: str | None = None, *, limit: int = _ALL_RUNS
+) -> list[ThreadRun]:
+    """Lists a task's runs, newest first."""
+    if thread_id is None:
+        thread_id = next((run.thread_id for run in await client.threads.runs(task_id=task_id, limit=1)), "")
+    if runs := await client.threads.runs(task_id=task_id, thread_id=thread_id, limit=limit):
+        return runs
+    raise TaskNotFoundError
 
-    async def _translate(self, run: StoredRun, owner: str | None, artifacts: bool) -> LoadedTask:
-        translator = self._service.encoder(
-            _WithInput if artifacts else _WithoutArtifacts, owner, task_exists=True
-        )
-        share, cursor = LoadedTask(Task(), run, translator=translator), Cursor()
-        async for event in self._service.store.replay(run.session_id, run_id=run.id, owner=owner):
-            share.cursor = cursor.advance(event)
-            if isinstance(event, Interrupt):
-                share.interrupt_ids.append(event.interrupt_id)
-            elif isinstance(event, RunEnd):
-                share.translator = None
-            _apply(share.task, translator.feed(event))
-        _apply(share.task, translator.flush())
-        return share
 
-    def _keep(self, key: Hashable, share: LoadedTask) -> None:
-        if key not in self._kept:
-            size = share.task.ByteSize() + _OVERHEAD_BYTES
-            self._kept[key] = share, size
-            self._kept_bytes += size
-        while self._kept_bytes > _KEPT_BYTES:
-            self._kept_bytes -= self._kept.popitem(last=False)[1][1]
+async def load(
+    client: Client,
+    task_id: str,
+    history_length: int | None = None,
+    *,
+    thread_id: str | None = None,
+    artifacts: bool = True,
+) -> LoadedTask:
+    runs = await runs_of(client, task_id, thread_id)
+    return await LoadedTask(client, runs).read(history_length, artifacts=artifacts)
+
+
+async def opening(
+    client: Client, run: LiveRun, task_id: str, history_length: int | None, *, continues: bool
+) -> Task:
+    """Returns the task as it stood at the start of a run, even if that run has since ended."""
+    earlier = await runs_of(client, task_id, run.thread_id) if continues else []
+    shares = [await _share_of(client, each, Share) for each in reversed(earlier) if each.id != run.run_id]
+    begun = Share()
+    begun.add([RunStart(session_id=run.thread_id, run_id=run.run_id, task_id=task_id), *run.input])
+    state = TaskState.TASK_STATE_WORKING if continues else TaskState.TASK_STATE_SUBMITTED
+    begun.task.status.CopyFrom(TaskStatus(state=state))
+    return _joined(task_id, run.thread_id, [*shares, begun], history_length)
+
+
+async def _share_of(client: Client, run: ThreadRun, kind: type[Share]) -> Share:
+    return (await client.threads.fold(run.thread_id, kind, run_id=run.id)).fold
 
 
 def _apply(task: Task, updates: Iterable[StreamResponse]) -> None:
@@ -163,10 +145,12 @@ def _change_status(task: Task, status: TaskStatus) -> None:
     task.status.CopyFrom(status)
 
 
-def _joined(task_id: str, context_id: str, shares: Iterable[Task], history_length: int | None) -> Task:
+def _joined(
+    task_id: str | None, context_id: str, shares: Iterable[Share], history_length: int | None
+) -> Task:
     """Joins the shares of runs, oldest first, into a new task."""
     task = Task(id=task_id, context_id=context_id)
-    for share in shares:
+    for share in (each.task for each in shares):
         _change_status(task, share.status)
         task.history.extend(share.history)
         task.artifacts.extend(share.artifacts)

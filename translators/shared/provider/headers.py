@@ -7,14 +7,25 @@ from contextlib import suppress
 from starlette.datastructures import Headers
 
 from agent_events.events import Failure
-from agent_events.translators.shared.provider.protocols import ProviderProtocol
 
 _FOR_UPSTREAM = (
     *("anthropic-beta", "openai-beta"),
     *("x-codex-beta-features", "x-codex-turn-state", "x-openai-internal-codex-responses-lite"),
 )
 _FOR_CLIENT = ("retry-after", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-", "x-codex-turn-state")
+# Ours, then those of Claude Code, Codex and opencode.
+_SESSION_HEADERS = (
+    "x-session-id",
+    "x-claude-code-session-id",
+    "session-id",
+    "session_id",
+    "x-opencode-session-id",
+)
 _REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id")
+
+
+def session_name(headers: Headers) -> str | None:
+    return next(filter(None, map(headers.get, _SESSION_HEADERS)), None)
 
 
 def for_upstream(headers: Headers) -> dict[str, str]:
@@ -22,14 +33,14 @@ def for_upstream(headers: Headers) -> dict[str, str]:
     return {name: ",".join(headers.getlist(name)) for name in headers if name in _FOR_UPSTREAM}
 
 
-def for_client(protocol: ProviderProtocol, headers: Mapping[str, str]) -> dict[str, str]:
+def for_client(headers: Mapping[str, str], request_id_header: str) -> dict[str, str]:
     """Picks an upstream's rate limits, and puts its request id where the client's SDK looks for one."""
     given = {
         name.lower(): value for name, value in headers.items() if value.isascii() and value.isprintable()
     }
     passed = {name: value for name, value in given.items() if name.startswith(_FOR_CLIENT)}
     request_id = next(filter(None, map(given.get, _REQUEST_IDS)), None)
-    return passed | ({protocol.request_id_header: request_id} if request_id else {})
+    return passed | ({request_id_header: request_id} if request_id else {})
 
 
 def of_refusal(failure: Failure) -> Mapping[str, str]:

@@ -1,0 +1,31 @@
+"""Small helpers for requests and responses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope
+
+from agent_events.core.json import dump
+
+CARD_ROUTE = "/.well-known/agent-card.json"
+
+
+def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(dump(value), status, headers, "application/json")
+
+
+def route_of(scope: Scope) -> str:
+    """Returns the path below wherever the app is mounted."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", "")) or "/"
+
+
+def replaying(body: bytes, receive: Receive) -> Receive:
+    """Returns a `receive` that gives a body again which has been read already."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

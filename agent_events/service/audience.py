@@ -1,0 +1,51 @@
+"""The rules that hold for one caller: her scope, the filters on what she sends, and her view."""
+
+from typing import Any
+
+from agent_events.core.transform import Transforms
+from agent_events.privacy.values import transformed_request
+from agent_events.privacy.viewer import Viewer
+from agent_events.request import Request
+from agent_events.runs.run import Run
+from agent_events.runs.subscription import Subscription
+from agent_events.service.bounds import check_ids
+from agent_events.service.caller import Caller
+from agent_events.service.service import Service
+
+
+class Audience:
+    """One request's caller, with the service. Only this folder holds one, since it has the bare store."""
+
+    def __init__(self, service: Service, caller: Caller) -> None:
+        self.service = service
+        self.caller = caller
+        self.store = service.store
+        self.policy = policy = service.policy
+        self.scope = caller.scope
+        self.filters = service.bus.filters
+        own_view = policy.view_for(caller.owner) if policy.view_for else None
+        self.view: Transforms = (
+            [policy.view, own_view] if policy.view and own_view else policy.view or own_view
+        )
+
+    def viewer(self) -> Viewer:
+        return Viewer(self.view)
+
+    def new_run(self, thread_id: str | None, request: Request, /, **options: Any) -> Run:
+        """Makes a run whose input is the request's messages and answers. `options` are `EventBus.run`'s."""
+        check_ids(thread_id, options.get("run_id"))
+        defaults = {
+            "input": [*request.messages, *request.answers],
+            "state": request.state,
+            "request": request.model_copy(update={"messages": ()}),
+        }
+        options = defaults | options
+        # The bus filters the input. The rest of the request goes to the model too.
+        options["request"] = transformed_request(self.filters, options["request"])
+        return self.service.bus.run(thread_id, owner=self.scope, context=self.caller.context, **options)
+
+    async def start(self, run: Run) -> Subscription:
+        """Starts the agent on a run, and gives all the run's events, before any view."""
+        events = run.subscribe()
+        await self.service.start(run)
+        return events

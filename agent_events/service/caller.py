@@ -1,0 +1,26 @@
+"""Who sent a request."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from agent_events.core.scope import EVERYONE, Scope
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who sent a request. An authentication hook returns one where the owner's name is not enough."""
+
+    owner: str | None
+    """Whose threads the request reaches. An operator with no name reaches every owner's."""
+    context: Any = None
+    """Anything for the agent, which finds it as `run.context`. It is never stored."""
+    is_operator: bool = False
+    """An operator sees every owner's sessions in the console, with nothing hidden."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.owner, str | None):
+            raise TypeError(f"A caller's owner must be a string, not {type(self.owner).__name__}.")
+
+    @property
+    def scope(self) -> Scope:
+        return EVERYONE if self.owner is None and self.is_operator else self.owner

@@ -1,0 +1,122 @@
+"""`Client`, the one door to the store and the agent."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from agent_events.history.reconcile import Reconciler
+from agent_events.history.server_history import ParentId
+from agent_events.privacy.values import transformed_fields, transformed_request
+from agent_events.request import Request
+from agent_events.service import chat, provider_sessions
+from agent_events.service.audience import Audience
+from agent_events.service.bounds import bounded_json, messages_in
+from agent_events.service.caller import Caller
+from agent_events.service.live import LiveRun
+from agent_events.service.service import Service
+from agent_events.service.streams import ChatProtocol, Streams
+from agent_events.service.threads import Threads
+from agent_events.translators.history import read_request, write_request
+
+
+class Client:
+    """All that one request may do. It applies the caller's scope, and the filters, views and marks."""
+
+    def __init__(self, service: Service, caller: Caller) -> None:
+        self._service = service
+        self._audience = Audience(service, caller)
+        self.threads = Threads(self._audience)
+
+    def streams(self, protocol: ChatProtocol) -> Streams:
+        return Streams(self._audience, protocol)
+
+    @property
+    def is_model(self) -> bool:
+        """Whether the agent is a bare model, so that every call is the client's to run."""
+        return bool(self._service.agent and self._service.agent.is_model)
+
+    def check_serving(self) -> None:
+        """Refuses the request once the worker is shutting down."""
+        self._service.check_serving()
+
+    async def body(self, http: HttpRequest) -> dict[str, Any]:
+        """Parses a request's JSON object, or refuses it if it passes a bound."""
+        return bounded_json(await http.body(), self._service.policy)
+
+    async def read(self, body: dict[str, Any], protocol: str) -> Request:
+        """Reads a body as a request of that protocol. A long one must not hold up the event loop."""
+        if len(messages_in(body)) > provider_sessions.MESSAGES_ON_THE_LOOP:
+            return await asyncio.to_thread(read_request, body, protocol)
+        return read_request(body, protocol)
+
+    def filtered(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Returns fields of a body as the filters leave them, for a route that repeats them."""
+        return transformed_fields(self._audience.filters, fields)  # type: ignore[no-any-return]
+
+    async def send(
+        self,
+        thread_id: str,
+        body: dict[str, Any],
+        protocol: str,
+        streams: ChatProtocol,
+        *,
+        run_id: str | None = None,
+        parent_message_id: ParentId = ...,
+    ) -> Response:
+        """Starts the run that a chat UI asks for, and streams it.
+
+        Raises `NothingNew` if another tab gave the same results or answers first.
+        """
+        audience, known_lists = self._audience, self._service.known_lists
+        key, messages = (audience.scope, thread_id), body.get("messages")
+        tail = known_lists.take_tail(key, messages) if isinstance(messages, list) else None
+        request = await self.read(body | {"messages": tail} if tail else body, protocol)
+        run, events = await chat.start_on_thread(
+            audience,
+            thread_id,
+            request,
+            run_id=run_id,
+            parent_message_id=parent_message_id,
+            is_tail=bool(tail),
+        )
+        if messages and audience.policy.history == "server" and not run.is_client_behind:
+            known_lists.note(key, messages)
+        return self.streams(streams).live(run, events)
+
+    async def start(
+        self, thread_id: str, request: Request, reconcile: Reconciler, *, task_id: str
+    ) -> LiveRun:
+        """Starts a run of a task. `reconcile` decides what of the request is new to the thread."""
+        run = self._audience.new_run(thread_id, request, task_id=task_id, history=reconcile)
+        return LiveRun(self._audience, run, await self._audience.start(run))
+
+    async def cancel_task(self, thread_id: str, request: Request, *, task_id: str) -> None:
+        """Adds a cancelled run to a task that waits, since a task's state is that of its latest run."""
+        async with self._audience.new_run(thread_id, request, task_id=task_id) as run:
+            run.cancel()
+
+    async def converse(self, request: Request, *, name: str | None, unstored: int) -> LiveRun:
+        """Starts a run for a request that has its whole history and no thread, as on the provider routes."""
+        started = await provider_sessions.start_run(self._audience, request, name, unstored)
+        return LiveRun(self._audience, *started)
+
+    async def forward(
+        self, protocol: str, route: str, body: dict[str, Any], headers: Mapping[str, str]
+    ) -> dict[str, Any] | None:
+        """Passes a request that is no turn on to the upstream. Returns None if that has another protocol."""
+        assert self._service.agent is not None
+        if filters := self._audience.filters:
+            request = transformed_request(filters, await self.read(body, protocol))
+            written = write_request(request.model_copy(update={"previous_response_id": None}), protocol)
+            # A turn's request may have fields that this route would refuse.
+            rest = self.filtered({name: value for name, value in body.items() if name not in written})
+            body = {name: value for name, value in written.items() if name in body} | rest
+        return await self._service.agent.forward(protocol, route, body, headers)
+
+    async def models(self) -> list[str]:
+        assert self._service.agent is not None
+        names = await self._service.agent.models()
+        return [self._service.policy.name] if names is None else names

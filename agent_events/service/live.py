@@ -1,0 +1,48 @@
+"""A run that a request has just started."""
+
+from collections.abc import Mapping
+
+from agent_events.events import Event, RunEnd, as_input
+from agent_events.runs.run import Run
+from agent_events.runs.subscription import Subscription
+from agent_events.service.audience import Audience
+
+
+class LiveRun:
+    """A run as the client that started it sees it."""
+
+    def __init__(self, audience: Audience, run: Run, events: Subscription) -> None:
+        self.thread_id = run.thread_id
+        self.run_id = run.run_id
+        self.cancel = run.cancel
+        self._audience = audience
+        self._run = run
+        self._events = events
+        self._viewer = audience.viewer()
+
+    @property
+    def input(self) -> list[Event]:
+        """The messages and results that the run took."""
+        viewer = self._audience.viewer()
+        return viewer.show(as_input(self._run.input)) + viewer.end_input()
+
+    @property
+    def response_headers(self) -> Mapping[str, str]:
+        """The headers of the upstream's answer, if the agent is a model."""
+        return self._run.response_headers
+
+    async def batch(self) -> list[Event]:
+        """Waits for events, and returns all that have come. The list is empty once the run has ended."""
+        while not self._viewer.error and (batch := await self._events.batch()):
+            if shown := [each for event in batch for each in self._viewer.feed(event)]:
+                return shown
+        return []
+
+    async def wait(self) -> RunEnd:
+        """Drops the events, and waits for the run's end."""
+        await self.aclose()
+        return await self._run.wait()
+
+    async def aclose(self) -> None:
+        """Stops listening. The run goes on."""
+        await self._events.aclose()

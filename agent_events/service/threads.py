@@ -1,0 +1,228 @@
+"""A client's stored threads: listing, reading and managing them. Nothing here runs the agent."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from datetime import datetime
+from typing import Any, TypeVar
+
+from agent_events.core.scope import EVERYONE
+from agent_events.errors import RequestError
+from agent_events.events import Event, RunStart, is_input
+from agent_events.privacy.values import transformed_text, transformed_value
+from agent_events.service.audience import Audience
+from agent_events.service.bounds import check_ids
+from agent_events.service.pages import events_of_page
+from agent_events.service.reader import F, Folded
+from agent_events.service.records import Rating, Thread, ThreadRun
+from agent_events.storage import Cursor, Page, StoredBranch, StoredMessage, StoredRun, StoredSession
+from agent_events.storage.db.schema import NAME_LENGTH
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Threads:
+    """Every method raises `NotFoundError` for a thread that is not the caller's."""
+
+    def __init__(self, audience: Audience) -> None:
+        self._audience = audience
+        self._store = audience.store
+        self._scope = audience.scope
+
+    async def _session(self, thread_id: str) -> StoredSession:
+        check_ids(thread_id)
+        return await self._store.session(thread_id, owner=self._scope)
+
+    async def get(self, thread_id: str) -> Thread:
+        return self._as_thread(await self._session(thread_id))
+
+    async def newest(self, *, limit: int, after: str | None, archived: bool | None) -> Page[Thread]:
+        with _clients_values():
+            page = await self._store.sessions(owner=self._scope, limit=limit, after=after, archived=archived)
+        return _converted(page, self._as_thread)
+
+    async def update(self, thread_id: str, **changes: Any) -> Thread:
+        """Changes any of `title`, `archived` and `metadata`."""
+        changes = {name: transformed_value(self._audience.filters, value) for name, value in changes.items()}
+        with _clients_values(thread_id):
+            return self._as_thread(await self._store.update_session(thread_id, owner=self._scope, **changes))
+
+    async def delete(self, thread_id: str) -> None:
+        with _clients_values(thread_id):
+            await self._store.delete(thread_id, owner=self._scope)
+
+    async def cancel(self, thread_id: str, run_id: str | None = None) -> bool:
+        """Stops the thread's live run, on whichever worker it is. Returns whether there was one."""
+        with _clients_values(thread_id, run_id):
+            return await self._store.cancel(thread_id, run_id=run_id, owner=self._scope)
+
+    async def branches(self, thread_id: str) -> list[StoredBranch]:
+        with _clients_values(thread_id):
+            branches = await self._store.branches(thread_id, owner=self._scope)
+        return [each.model_copy(update={"title": self._title(each.title)}) for each in branches]
+
+    async def switch_branch(self, thread_id: str, branch_id: str) -> None:
+        with _clients_values(thread_id):
+            await self._store.switch_branch(thread_id, branch_id, owner=self._scope)
+
+    async def rate(self, thread_id: str, message_id: str, score: Any, comment: Any = None) -> Rating | None:
+        """Gives a message the score 1 or -1. None takes its rating back."""
+        comment = transformed_value(self._audience.filters, comment)
+        with _clients_values(thread_id):
+            rated = await self._store.set_feedback(thread_id, message_id, score, comment, owner=self._scope)
+        return self._as_rating(rated) if score else None
+
+    async def ratings(self, thread_id: str, *, limit: int, after: str | None) -> Page[Rating]:
+        session = await self._session(thread_id)
+        with _clients_values():
+            page = await self._store.feedback(session_id=session.id, limit=limit, after=after)
+        return _converted(page, self._as_rating)
+
+    async def page(self, thread_id: str, *, limit: int, before: str | None) -> Page[Event]:
+        """Gives the events of the branch's last messages. `next` is the `before` of earlier ones."""
+        with _clients_values(thread_id):
+            page = await self._store.history(thread_id, owner=self._scope, limit=limit, before=before)
+        return Page(await events_of_page(self._store, page.items, self._audience.viewer()), page.next)
+
+    async def fold(
+        self, thread_id: str, kind: Callable[[], F], *, run_id: str | None = None, before_work_of: str = ""
+    ) -> Folded[F]:
+        """Folds the current branch, or one run, as `ThreadReader.read` does.
+
+        Given `before_work_of`, it ends with the input of that run, unless another request has read on.
+        """
+        session, audience = await self._session(thread_id), self._audience
+        return await audience.service.reader.read(
+            session,
+            self._scope,
+            audience.view,
+            kind,
+            run_id=run_id,
+            until=lambda events: _before_work(before_work_of, events),
+        )
+
+    async def fold_until(self, thread_id: str, kind: Callable[[], F], cursor: str) -> F:
+        """Folds the current branch up to the point that a live stream has reached."""
+        session, audience = await self._session(thread_id), self._audience
+        folded, events = await audience.service.reader.begin(session, audience.view, kind)
+        reached = Cursor().advance
+        length = next((at for at, event in enumerate(events, 1) if reached(event) == cursor), len(events))
+        await folded.add(events[:length])
+        return folded.fold
+
+    def feed(self, run: ThreadRun) -> "RunFeed":
+        return RunFeed(self._audience, run)
+
+    async def runs(
+        self, *, limit: int, thread_id: str | None = None, task_id: str | None = None
+    ) -> list[ThreadRun]:
+        """Lists runs, newest first. Within a thread, the order is by sequence and not by time."""
+        with _clients_values(thread_id, task_id):
+            page = await self._store.runs(
+                owner=self._scope, session_id=thread_id, task_id=task_id, limit=limit
+            )
+        return list(map(self._as_run, page))
+
+    async def run_of_turn(self, message_id: str) -> tuple[ThreadRun, datetime]:
+        """Finds the run that a turn is from, and the time at which that turn ended."""
+        with _clients_values(message_id):
+            turn = await self._store.turn(message_id=message_id, owner=self._scope)
+        [run] = await self._store.runs(session_id=turn.session_id, run_id=turn.run_id)
+        return self._as_run(run), turn.created_at
+
+    async def tasks(
+        self, *, limit: int, after: str | None, thread_id: str | None, status: Any, since: datetime | None
+    ) -> tuple[Page[ThreadRun], int]:
+        """Lists the latest run of each task, and counts the tasks on all pages."""
+        filters: Any = {"owner": self._scope, "session_id": thread_id, "status": status, "since": since}
+        with _clients_values(thread_id):
+            page = await self._store.tasks(limit=limit, after=after, **filters)
+        return _converted(page, self._as_run), await self._store.count_tasks(**filters)
+
+    def _id_of(self, session_id: str, thread_id: str) -> str:
+        """Returns the id by which this caller finds a thread. Across owners, only a session's is unique."""
+        return session_id if self._scope is EVERYONE else thread_id
+
+    def _title(self, title: str | None) -> str | None:
+        if not (title and self._audience.view):
+            return title
+        return transformed_text(self._audience.view, title, is_cut=len(title) >= NAME_LENGTH) or None
+
+    def _as_thread(self, session: StoredSession) -> Thread:
+        return Thread(
+            self._id_of(session.id, session.thread_id),
+            session.owner,
+            self._title(session.title),
+            session.status,
+            session.archived,
+            transformed_value(self._audience.view, session.metadata),
+            session.created_at,
+            session.updated_at,
+        )
+
+    def _as_run(self, run: StoredRun) -> ThreadRun:
+        return ThreadRun(
+            run.id, self._id_of(run.session_id, run.thread_id), run.task_id, run.outcome, run.updated_at
+        )
+
+    def _as_rating(self, rated: StoredMessage) -> Rating:
+        feedback = rated.feedback
+        assert feedback is not None
+        comment = transformed_value(self._audience.view, feedback.comment)
+        return Rating(rated.message.message_id, feedback.score, comment, feedback.updated_at)
+
+
+class RunFeed:
+    """One run's events from its start, on whichever worker it is: first `stored`, and then `later`."""
+
+    def __init__(self, audience: Audience, run: ThreadRun) -> None:
+        self._audience = audience
+        self._run = run
+        self._viewer = audience.viewer()
+        self._cursor: str | None = None
+
+    async def stored(self) -> list[Event]:
+        """Returns what the run has published so far."""
+        audience, run, cursor = self._audience, self._run, Cursor()
+        events = [
+            each async for each in audience.store.replay(run.thread_id, run_id=run.id, owner=audience.scope)
+        ]
+        for event in events:
+            self._cursor = cursor.advance(event)
+        return self._viewer.show(events) + self._viewer.end_input()
+
+    async def later(self) -> AsyncGenerator[Event]:
+        """Yields the rest as it comes, up to the run's end."""
+        audience, run = self._audience, self._run
+        events = audience.store.follow(
+            run.thread_id, run_id=run.id, cursor=self._cursor, owner=audience.scope
+        )
+        async with aclosing(events):
+            async for _, event in events:
+                for shown in self._viewer.feed(event):
+                    yield shown
+                if self._viewer.error:
+                    return
+
+
+@contextmanager
+def _clients_values(*ids: str | None) -> Iterator[None]:
+    """Checks a client's ids, and reports any other value that the store refuses as the client's mistake."""
+    check_ids(*ids)
+    try:
+        yield
+    except ValueError as error:
+        raise RequestError(str(error)) from error
+
+
+def _converted(page: Page[T], convert: Callable[[T], R]) -> Page[R]:
+    return Page(list(map(convert, page)), page.next)
+
+
+def _before_work(run_id: str, events: list[Event]) -> list[Event]:
+    is_in_run = False
+    for position, event in enumerate(events):
+        if is_in_run and not is_input(event):
+            return events[:position]
+        is_in_run |= isinstance(event, RunStart) and event.run_id == run_id
+    return events
