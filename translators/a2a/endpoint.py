@@ -18,6 +18,7 @@ from agent_events.translators.shared.exchange import Json
 
 # What we speak, best first: a major version and a binding.
 _SPOKEN = (("1", "JSONRPC"), ("1", "HTTP+JSON"), ("0", "JSONRPC"))
+_NOT_SERVED_HERE = (404, 405, 501)
 # An operation's name in 1.0, with its name in 0.3.
 _OLD_METHODS = {
     "SendStreamingMessage": "message/stream",
@@ -28,7 +29,7 @@ _OLD_METHODS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Endpoint:
     http: HttpClient
     url: URL
@@ -36,10 +37,12 @@ class Endpoint:
     is_rest: bool
     streams: bool
     tenant: str
+    cards_port: int | None = None
+    """Another port that the card names on the same host, until we know which of the two serves the agent."""
 
     @classmethod
     async def discover(cls, http: HttpClient) -> Self:
-        """Reads the card. Only the path of its URL is taken, so that the key goes to no other host."""
+        """Reads the card. The host in its URL is never taken, so that the key goes to no other."""
         try:
             card = parse_agent_card(await _fetch_card(http))
         except ParseError as error:
@@ -55,7 +58,9 @@ class Endpoint:
                     named.query
                 )
                 is_rest = binding == "HTTP+JSON"
-                return cls(http, url, version == "1", is_rest, card.capabilities.streaming, interface.tenant)
+                is_beside = (named.scheme, named.host) == (url.scheme, url.host) and named.port != url.port
+                streams, port = card.capabilities.streaming, named.port if is_beside else None
+                return cls(http, url, version == "1", is_rest, streams, interface.tenant, port)
         raise StreamFault(
             "unknown_format", "The agent's card offers neither JSON-RPC nor the REST of A2A 1.0."
         )
@@ -81,17 +86,31 @@ class Endpoint:
         await response.text()
 
     async def _call(self, method: str, route: str, params: Json, accept: str = "application/json") -> Body:
+        """Tries the port that we were given first, since a card often names one inside a container."""
+        try:
+            response = await self._call_at(self.url, method, route, params, accept)
+        except UpstreamRefusal as refusal:
+            if self.cards_port is None or refusal.status_code not in _NOT_SERVED_HERE:
+                raise
+            response = await self._call_at(
+                url := self.url.with_port(self.cards_port), method, route, params, accept
+            )
+            self.url = url
+        self.cards_port = None
+        return response
+
+    async def _call_at(self, url: URL, method: str, route: str, params: Json, accept: str) -> Body:
         headers = {"a2a-version": "1.0" if self.is_current else "0.3", "accept": accept}
         if self.is_rest:
-            path = "/".join(filter(None, (self.url.raw_path.strip("/"), quote(self.tenant), route)))
-            url = self.url.with_path(f"/{path}", encoded=True, keep_query=True)
+            path = "/".join(filter(None, (url.raw_path.strip("/"), quote(self.tenant), route)))
+            url = url.with_path(f"/{path}", encoded=True, keep_query=True)
             if method == "GetTask":
                 return await self.http.send("GET", url, None, headers)
             return await self.http.stream(url, dump(params), headers)
         params = params | ({"tenant": self.tenant} if self.tenant else {})
         method = method if self.is_current else _OLD_METHODS[method]
         body = {"jsonrpc": "2.0", "id": new_id(), "method": method, "params": params}
-        return await self.http.stream(self.url, dump(body), headers)
+        return await self.http.stream(url, dump(body), headers)
 
 
 def _route_of(task_id: str) -> str:
@@ -108,6 +127,6 @@ async def _fetch_card(http: HttpClient) -> Json:
         try:
             return await http.json("GET", http.url.with_path(place, keep_query=True))
         except UpstreamRefusal as refusal:
-            if refusal.status_code not in (404, 405):
+            if refusal.status_code not in _NOT_SERVED_HERE:
                 raise
     raise StreamFault("upstream_error", "The agent has no card at its URL, nor at the root of its host.")

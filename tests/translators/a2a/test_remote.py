@@ -164,3 +164,17 @@ async def test_a_message_that_may_have_been_taken_is_not_sent_again(scripted):
         await thread.send("One")
         assert (await thread.send("Two"))["type"] == "RUN_ERROR"
     assert len(thread.asked()) == 2
+
+
+async def test_the_cards_port_is_used_where_the_cards_own_server_has_no_agent(tmp_path):
+    async with (
+        serving_model() as cards,
+        serving_model() as agent,
+        thread_behind(cards.url, "a2a", tmp_path / "x.db") as thread,
+    ):
+        card = {"supportedInterfaces": [INTERFACE | {"url": f"{agent.url}/rpc"}]}
+        cards.script = [web.json_response(card), web.Response(status=404)]
+        agent.script = [[stream({"message": message(text, message_id=text)})] for text in "AB"]
+        await thread.send("One")
+        await thread.send("Two")
+    assert [text for _, text in outline(thread.messages)] == ["One", "A", "Two", "B"]
