@@ -3,13 +3,13 @@
 The reducer is given a log without its content, which may be large and has no say in how a session branches.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import sqlalchemy as sa
 
-from agent_events.events import Answer, Event, InputMessage, RunStart, Step
+from agent_events.events import Answer, Event, InputMessage, Revision, RunStart, Step
 from agent_events.history.session_state import Branch, SessionState
-from agent_events.storage.db import bulk, damage
+from agent_events.storage.db import bulk, damage, revisions
 from agent_events.storage.db.schema import Tables
 
 _ANY_OTHER = Step(name="")
@@ -18,14 +18,21 @@ _INPUT_BODY = '{"is_input":true'
 """How the body of an input event begins, since the mark is its first field."""
 
 
-def follow_start(
-    connection: sa.Connection, tables: Tables, session_id: str, seq: int, start: RunStart
-) -> None:
-    """Moves the marks for a run that was just stored. Most need nothing."""
-    if start.parent_run_id is not None:
+def follow(connection: sa.Connection, tables: Tables, session_id: str, added: Mapping[int, Event]) -> None:
+    """Makes the revisions among the events that were just stored, and moves the marks. Most need nothing."""
+    forks = [
+        event
+        for event in added.values()
+        if isinstance(event, RunStart) and (event.parent_run_id, event.kept_messages) != (None, None)
+    ]
+    is_one_edit = len(forks) == 1 and forks[0].parent_run_id is None
+    for seq, event in added.items():
+        if isinstance(event, Revision):
+            revisions.revise(connection, tables, session_id, seq, event)
+        elif is_one_edit and event is forks[0]:
+            _cut(connection, tables, session_id, seq, event.kept_messages or 0)
+    if forks and not is_one_edit:
         mark_all(connection, tables, session_id)
-    elif start.kept_messages is not None:
-        _cut(connection, tables, session_id, seq, start.kept_messages)
 
 
 def mark_all(connection: sa.Connection, tables: Tables, session_id: str) -> None:
@@ -65,8 +72,10 @@ def _cut(connection: sa.Connection, tables: Tables, session_id: str, start_seq: 
         return
     its_run = sa.select(runs.first_seq).where(runs.session_id == session_id, runs.id == first_cut.run_id)
     first, branch = connection.execute(its_run).scalar_one(), Branch()
+    in_run = sa.select(messages.seq).where(messages.session_id == session_id, messages.seq >= first)
+    withdrawn = set(connection.scalars(in_run.where(messages.seq < first_cut.seq, ~messages.on_branch)))
     for seq, event in _without_content(connection, tables, session_id, first, first_cut.seq):
-        branch.add(seq, event)
+        branch.add(seq, None if seq in withdrawn else event)
     cut = max(branch.fork_points[-1] + 1, first), start_seq - 1
     for table in (tables.messages, tables.events):
         rows = (table.c.session_id == session_id, table.c.seq.between(*cut), table.c.on_branch)
@@ -86,12 +95,15 @@ def _without_content(
             sa.func.substr(table.body, 1, len(_INPUT_BODY)) == _INPUT_BODY,
         )
         log |= dict.fromkeys(connection.scalars(inputs), _ANY_OTHER_INPUT)
-    history = sa.select(messages.seq, messages.id, messages.role).where(
-        messages.session_id == session_id, messages.seq.between(first, last), messages.subagent_id.is_(None)
+    history = sa.select(messages.seq, messages.id, messages.role, messages.subagent_id).where(
+        messages.session_id == session_id, messages.seq.between(first, last)
     )
-    for seq, message_id, role in connection.execute(history):
+    for seq, message_id, role, subagent_id in connection.execute(history):
         log[seq] = InputMessage(
-            message_id=message_id, role="user" if role == "user" else "assistant", is_input=seq in log
+            message_id=message_id,
+            role="user" if role == "user" else "assistant",
+            subagent_id=subagent_id,
+            is_input=seq in log,
         )
     kind = damage.kind_of_event(tables).label("kind")
     bounds = sa.select(*events["session_id", "run_id", "seq", "body"], kind).where(

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from agent_events.events import Event, LlmResponse, Message, Revision, RunEnd, RunStart
-from agent_events.storage.db import branch_marks, bulk, columns, damage, revisions
+from agent_events.events import Event, LlmResponse, Message, RunEnd, RunStart
+from agent_events.storage.db import branch_marks, bulk, columns, damage
 from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.part_order import Mark
 from agent_events.storage.db.schema import Tables
@@ -176,11 +176,7 @@ def append_rows(
         search_title="CASE WHEN old.title IS NULL THEN given.search_title ELSE old.search_title END",
     )
     for session_id, added in by_session.items():
-        for entry in added:
-            if isinstance(entry.event, RunStart):
-                branch_marks.follow_start(connection, tables, session_id, entry.seq, entry.event)
-            elif isinstance(entry.event, Revision):
-                revisions.revise(connection, tables, session_id, entry.seq, entry.event)
+        branch_marks.follow(connection, tables, session_id, {entry.seq: entry.event for entry in added})
 
 
 def _session_changes(session_id: str, entries: Sequence[Entry]) -> Row:

@@ -2,25 +2,31 @@
 
 import sqlalchemy as sa
 
-from agent_events.events import InputMessage, LlmResponse, Message, Revision
+from agent_events.events import InputMessage, LlmResponse, Message, Revision, ToolResult
 from agent_events.privacy.hidden import ALL
-from agent_events.storage.db import bulk, columns
-from agent_events.storage.db.bodies import from_body, to_body
+from agent_events.storage.db import bulk, columns, damage
+from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.db.search_text import search_text
 from agent_events.storage.db.titles import title_of
 
+_MEASURES = ("model", "requested_model", "provider", "usage", "timing")
+
 
 def revise(connection: sa.Connection, tables: Tables, session_id: str, seq: int, revision: Revision) -> None:
-    """Rewrites the latest message with that id before `seq`. If withdrawn, it is marked as private."""
+    """Rewrites the latest message with that id before `seq`. A withdrawn one is marked as private."""
     messages, calls = tables.messages, tables.tool_calls
-    named = sa.select(messages.c.seq, messages.c.body, messages.c.on_branch).where(
+    named = sa.select(*messages.c["session_id", "run_id", "seq", "body", "on_branch"]).where(
         messages.c.session_id == session_id, messages.c.id == revision.message_id, messages.c.seq < seq
     )
-    if (row := connection.execute(named.order_by(messages.c.seq.desc()).limit(1)).first()) is None:
+    latest = named.add_columns(messages.c.role.label("kind")).order_by(messages.c.seq.desc()).limit(1)
+    if (row := connection.execute(latest).first()) is None:
         return
-    old: Message = from_body(row.body)
-    new = revision.message or old.model_copy(update={"private": (ALL,)})
+    old = damage.read(row)
+    assert isinstance(old, Message)
+    if old.private == (ALL,) and not row.on_branch:  # nothing brings a withdrawn message back
+        return
+    new = _revised(old, revision.message)
     values = columns.of_message(new) | {
         "body": to_body(new),
         "on_branch": row.on_branch and revision.message is not None,
@@ -37,3 +43,14 @@ def revise(connection: sa.Connection, tables: Tables, session_id: str, seq: int,
         title = title_of([new])
         taken_from_it = session.filter_by(title=old_title)
         connection.execute(taken_from_it.values(title=title, search_title=title and search_text(title)))
+
+
+def _revised(old: Message, new: Message | None) -> Message:
+    """Returns what the row is to hold. A turn stays a turn, and counts as it did."""
+    if new is None:
+        return old.model_copy(update={"private": (ALL,)})
+    if not isinstance(old, LlmResponse) or isinstance(new, ToolResult):
+        return new
+    if not isinstance(new, LlmResponse):
+        new = old.model_copy(update={"parts": new.parts, "token_ids": None, "native": None})
+    return new.model_copy(update={name: getattr(new, name) or getattr(old, name) for name in _MEASURES})

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from agent_events.events import Interrupt, LlmResponse, RunEnd, RunStart
+from agent_events.events import LlmResponse, RunEnd, RunStart
 from agent_events.storage.db.part_order import as_delta
 from agent_events.storage.follow.cursor import Amounts, Cursor, split
 from agent_events.storage.follow.follower import Item
@@ -45,18 +45,13 @@ class CurrentBranch:
     as completed, since nothing can answer what it waited for.
     """
 
-    def __init__(self) -> None:
-        self._is_cut = False
-        """Whether the run has lost an event. Before migration 0002, only messages were marked."""
-
     def feed(self, item: Item) -> list[Item]:
         event = item.event
-        self._is_cut = not item.on_branch or (self._is_cut and not isinstance(event, RunStart))
-        if not self._is_cut:
+        if item.on_branch:
             return [item]
         if isinstance(event, RunEnd):
             return [item._replace(event=RunEnd(outcome="completed"))]
         if isinstance(event, RunStart):  # its fork was undone, so no reader may act on it
             undone = {"kept_messages": None, "parent_run_id": None}
             return [item._replace(event=event.model_copy(update=undone))]
-        return [item] if item.on_branch and not isinstance(event, Interrupt) else []
+        return []

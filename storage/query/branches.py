@@ -103,5 +103,7 @@ def _summed_up(tip: str, path: list[tuple[int, Any]]) -> _Branch:
                 run_ids.pop()
             is_open = False
         previous = event
-    messages = [(seq, event) for seq, event in path if isinstance(event, InputMessage)]
+    messages = [
+        (seq, event) for seq, event in path if isinstance(event, InputMessage) and not event.subagent_id
+    ]
     return _Branch(tip, run_ids or [tip], messages, previous if isinstance(previous, RunEnd) else None)
