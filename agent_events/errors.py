@@ -48,7 +48,7 @@ class SessionBusy(ConflictError):
 
 
 class NothingNew(ConflictError):
-    """The input holds only results and answers that the session has already, so there is nothing to run."""
+    """The request was sent before, or another tab gave its results or answers first. No run starts."""
 
 
 class NotFoundError(LookupError):

@@ -182,6 +182,8 @@ class InputMessage(_Content):
     type: Literal["input_message"] = "input_message"
     message_id: str = Field(default_factory=new_id)
     role: Literal["system", "developer", "user", "assistant"] = "user"
+    replaces_prompt: bool = sparse(False)
+    """Set on a system prompt that changed in mid-conversation. The model got it before all the rest."""
     author: str | None = None
     subagent_id: str | None = sparse(None)
     private: Strings = sparse(())
@@ -197,6 +199,8 @@ class ToolResult(_PossibleInput):
     output: Json = None
     files: tuple[File, ...] = ()
     is_error: bool = False
+    provisional: bool = sparse(False)
+    """Set on a result such as "pending". The client may still send the call's real one."""
     duration: FiniteFloat | None = sparse(None)
     """Seconds that the tool ran, if `Run.call_tool` ran it."""
     author: str | None = None

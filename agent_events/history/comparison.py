@@ -5,13 +5,15 @@ Where they agree, the stored copies are the ones to keep, since a client's lack 
 
 from collections.abc import Sequence
 from functools import cached_property
+from operator import attrgetter
 
 from agent_events.core.json import as_text, parse_object
 from agent_events.core.transform import Transforms, transformed
 from agent_events.events import InputMessage, LlmResponse, Message, ToolResult
-from agent_events.parts import File
+from agent_events.history.fingerprint import fingerprint, fingerprint_of_turn
 
 Speech = InputMessage | LlmResponse
+_CALL_ID = attrgetter("call_id")
 
 
 class StoredHistory:
@@ -35,11 +37,44 @@ class StoredHistory:
         is_marked = bool(stored.private) and _is_same_entry(sent, stored)
         return matches(stored) or is_marked or matches(self._viewed.get(stored.message_id))
 
-    def may_be_unseen(self, stored: Message) -> bool:
+    def _may_be_unseen(self, stored: Message) -> bool:
         """Tells whether a client that has every event may still lack this message."""
         viewed = self._viewed.get(stored.message_id)
         is_empty = isinstance(viewed, LlmResponse) and not (viewed.text or viewed.calls)
         return viewed is None or is_empty or bool(stored.private)
+
+    def differs_from(self, sent: Sequence[Message]) -> bool:
+        """Tells whether a client's list lacks any of the history, or holds anything else."""
+        speeches = {each.message_id: each for each in sent if not isinstance(each, ToolResult)}
+        results = {each.call_id: each for each in sent if isinstance(each, ToolResult)}
+        ids = {each.message_id for each in self.messages}
+        if extra := [each for each in sent if each.message_id not in ids]:
+            # Outputs answer a call that cannot run themselves, and clients send that answer back.
+            turns = (each for each in self.messages if not isinstance(each, ToolResult))
+            unrunnable = {call_id for turn in turns for call_id in _answered_by(turn)}
+            if not all(isinstance(each, ToolResult) and each.call_id in unrunnable for each in extra):
+                return True
+        # Looked at first, since it spares a long thread the view.
+        if any(each.role == "user" and each.message_id not in speeches for each in self.messages):
+            return True
+
+        def is_missing(message: Message) -> bool:
+            if isinstance(message, ToolResult):
+                return not self._has_result(message, results)
+            if (copy := speeches.get(message.message_id)) is None:
+                return not self._may_be_unseen(message)
+            # A client that left inside a call has not heard that it was cut, and would run it.
+            cut = (call for call in message.calls if call.status != "complete" and call.executor == "client")
+            return any(call.call_id not in results for call in cut) or not self.is_copy(
+                copy, message, whole=True
+            )
+
+        return any(map(is_missing, self.messages))
+
+    def _has_result(self, stored: ToolResult, results: dict[str, ToolResult]) -> bool:
+        """Tells whether a client's results, by their calls, agree with this one."""
+        result = results.get(stored.call_id)
+        return stored.provisional or (self.is_copy(result, stored) if result else self._may_be_unseen(stored))
 
     def compare(self, sent: Sequence[Message]) -> tuple[int, list[Message]]:
         """Returns how many stored messages stand, and the sent ones that follow them.
@@ -54,14 +89,12 @@ class StoredHistory:
         kept = restated = 0
         for count, message in enumerate(self.messages, 1):
             if isinstance(message, ToolResult):
-                result = results.get(message.call_id)
-                stands = self.is_copy(result, message) if result else self.may_be_unseen(message)
-                if not (stands or message.call_id in not_ours):
+                if not (self._has_result(message, results) or message.call_id in not_ours):
                     break
             elif (position := self._find(message, speeches, restated, taken)) is not None:
                 taken.add(position)
                 not_ours.update(_answered_by(message))
-            elif not self.may_be_unseen(message):
+            elif not self._may_be_unseen(message):
                 break
             if all(position < restated + len(taken) for position in taken):
                 kept, restated = count, restated + len(taken)
@@ -91,17 +124,25 @@ class StoredHistory:
 
 
 def restates(sent: Message, stored: Message) -> bool:
-    """Tells whether two messages say the same, as far as a client's copy can."""
+    """Tells whether two messages say the same about the same things: their calls, or else their own ids."""
     if isinstance(sent, ToolResult) or isinstance(stored, ToolResult):
-        return (
-            isinstance(sent, ToolResult) and isinstance(stored, ToolResult) and _says(sent) == _says(stored)
+        return _is_same_entry(sent, stored) and (
+            fingerprint(sent) == fingerprint(stored) or _is_same_object(sent, stored)
         )
-    if (sent.role, sent.text) != (stored.role, stored.text):
-        return False
-    if sent.role == "assistant":
-        by_provider = {call.call_id for call in stored.calls if call.executor == "provider"}
-        return _calls(sent, by_provider) == _calls(stored, by_provider)
-    return sent.message_id == stored.message_id and _files(sent) == _files(stored)
+    if (sent.role, stored.role) != ("assistant", "assistant"):
+        return _is_same_entry(sent, stored) and fingerprint(sent) == fingerprint(stored)
+    not_run = _answered_by(stored)  # a client's copy does not always show that a call is none to run
+    calls = sorted((call for call in sent.calls if call.call_id not in not_run), key=_CALL_ID)
+    stored_calls = sorted(stored.runnable_calls, key=_CALL_ID)
+    return list(map(_CALL_ID, calls)) == list(map(_CALL_ID, stored_calls)) and (
+        fingerprint_of_turn([sent], calls) == fingerprint_of_turn([stored], stored_calls)
+    )
+
+
+def _is_same_object(sent: Message, stored: Message) -> bool:
+    """Tells whether two results hold one JSON object, which a browser may have written anew."""
+    one, other = (parse_object(as_text(getattr(each, "output", None))) for each in (sent, stored))
+    return one is not None and one == other
 
 
 def _is_same_entry(sent: Message, stored: Message) -> bool:
@@ -133,20 +174,5 @@ def _overlap(one: str, other: str) -> bool:
 
 def _answered_by(message: Message) -> list[str]:
     if isinstance(message, ToolResult):
-        return [message.call_id]
+        return [] if message.provisional else [message.call_id]
     return [call.call_id for call in message.calls if not call.runnable]
-
-
-def _says(result: ToolResult) -> tuple[str, object]:
-    text = "" if result.output is None and result.files else as_text(result.output)
-    return result.call_id, parse_object(text) or text
-
-
-def _calls(message: Speech, left_out: set[str]) -> dict[str, tuple[str, object]]:
-    """Describes a message's calls, in a way that ignores the layout of their arguments."""
-    calls = (call for call in message.calls if call.call_id not in left_out)
-    return {call.call_id: (call.name, call.parsed_arguments or call.arguments.strip(" {}")) for call in calls}
-
-
-def _files(message: Speech) -> list[str | None]:
-    return [part.data or part.url or part.file_id for part in message.parts if isinstance(part, File)]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agent_events.events import Event, Message, RunEnd, RunStart, ToolResult
-from agent_events.history.history_hash import HashedHistory, root_of
+from agent_events.history.fingerprint import HashedHistory, root_of
+from agent_events.history.session_state import SessionState
 
 
 @dataclass(slots=True)
@@ -68,16 +69,13 @@ def overlap_of(runs: Sequence[PastRun], sent: HashedHistory) -> Overlap | None:
     return Overlap(length, run, has_answer, later)
 
 
-def last_conversation(branch: Sequence[PastRun], owner: str | None) -> list[PastRun]:
-    """Returns the runs that make up the last one's history. A named session may hold others beside them."""
+def conversation_until(session: SessionState, run_id: str, owner: str | None) -> list[Message]:
+    """Returns the history as it was at a run's end. A named session may hold others beside it."""
+    branch = runs_of(session.branch(run_id))
     root, related = branch[-1].root, list[PastRun]()
     for run in reversed(branch):
         if not root or run.root == root:
             related.append(run)
             if run.start.request_hash == HashedHistory(run.inputs, owner).hash:  # it was stored whole
                 break
-    return related[::-1]
-
-
-def messages_of(runs: Iterable[PastRun]) -> list[Message]:
-    return [message for run in runs for message in (*run.inputs, *run.work)]
+    return [message for run in reversed(related) for message in (*run.inputs, *run.work)]

@@ -1,167 +1,218 @@
-"""How a run's input meets its session: what of it is new, and where the branch goes on."""
+"""The one reconciler. It decides how a run begins, by the steps in this package's theory of operation."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any, Literal
 
 from agent_events.core.transform import Transforms, transformed
-from agent_events.errors import ConflictError
-from agent_events.events import (
-    Answer,
-    Event,
-    InputMessage,
-    Interrupt,
-    Message,
-    RunStart,
-    StateSnapshot,
-    ToolResult,
-    as_input,
-    check_event,
-    is_delta,
-)
-from agent_events.history.comparison import StoredHistory, restates
+from agent_events.errors import ConflictError, NothingNew
+from agent_events.events import Answer, Interrupt, Message, StateSnapshot, ToolResult
+from agent_events.history import additions, places
+from agent_events.history.comparison import StoredHistory
+from agent_events.history.conversation import Conversation
+from agent_events.history.forks import copy_of
+from agent_events.history.opening import Opening, Sent
+from agent_events.history.places import Place
+from agent_events.history.prompts import is_instructions
 from agent_events.history.session_state import Branch, SessionState
-from agent_events.parts import Text
 
-Input = str | Message | Answer | Sequence[str | Message | Answer]
+History = Literal["client", "server"]
+Intent = Literal["send", "edit", "regenerate"]
+ParentId = str | None | EllipsisType
+"""The message that a run goes on from. None is the start, and `...` the end of the current branch."""
+_SENT_BEFORE = "The request was already received. It holds nothing that the thread lacks."
 
 
 @dataclass(frozen=True, slots=True)
-class Sent:
-    """What a client sent for a run, after the filters."""
+class Reconciler:
+    """Decides a run's opening from its session and its input. It raises `ConflictError` to refuse the run."""
 
-    messages: list[Message]
-    answers: list[Answer]
-    state: Any
-    filters: Transforms = None
-    has_store: bool = True
+    history: History | Conversation | None = None
+    """What the input is. With None, a program's new messages. With `server`, a list of a user's, who can only
+    add to the store. With `client`, or as a `Conversation`, the whole history."""
+    view: Transforms = None
+    intent: Intent | None = None
+    """What the request says that it is, if its protocol has a word for that. Otherwise its list must tell."""
+    parent_message_id: ParentId = ...
+    is_tail: bool = False
+    """Whether the client is known to hold all that precedes its first message."""
 
-    @classmethod
-    def of(cls, given: Input, state: Any, filters: Transforms, *, has_store: bool = True) -> "Sent":
-        items = [given] if isinstance(given, str) or not isinstance(given, Sequence) else given
-        events: list[Event] = [
-            InputMessage(parts=(Text(text=item),)) if isinstance(item, str) else _checked(item)
-            for item in items
-        ]
-        if state is not None:
-            events.append(StateSnapshot(state=state))
-        events = as_input(transformed(filters, as_input(events)) if filters else events)
-        return cls(
-            [event for event in events if isinstance(event, Message)],
-            [event for event in events if isinstance(event, Answer)],
-            next((event.state for event in events if isinstance(event, StateSnapshot)), None),
-            filters,
-            has_store,
-        )
+    def __call__(self, session: SessionState, sent: Sent) -> Opening:
+        """Returns the opening. Raises `NothingNew` if the session has had this request already."""
+        copies = [each for each in (self.view, sent.filters) if each]
+        stored = StoredHistory(session.history, copies)
+        messages = _as_known(session, stored, sent.messages)
+        opening, place = self._parting(session, stored, messages, sent)
+        opening.kept_messages, opening.parent_run_id = place or Place()
+        branch = session.branch_at(opening.kept_messages, opening.parent_run_id)
 
+        if self.history == "server":
+            opening.is_client_behind = self._is_behind(session, branch, messages, opening.messages, copies)
+            _note_left_out(opening, session, messages)
+        opening.is_client_behind |= _holds_an_original(session, stored, sent.messages)
+        self._settle_answers(opening, session, branch, sent)
+        _settle_state(opening, session, branch, sent.state, copies if self.view else None)
 
-def _checked(item: Message | Answer) -> Event:
-    if not isinstance(check_event(item), Message | Answer) or is_delta(item):
-        raise TypeError(f"A run's input is text, whole messages and answers, not this {type(item).__name__}.")
-    return item
+        is_list = self.history == "server" and (sent.messages or sent.answers)
+        changes_state = opening.state and not (opening.is_client_behind or sent.answers)
+        does_something = place or opening.messages or opening.answers or changes_state
+        if (is_list or self.intent == "send") and not does_something:
+            if session.seq:
+                raise NothingNew(_SENT_BEFORE)
+            if _shows_another_past(opening):
+                raise ConflictError("The thread has none of these messages. It may have been deleted.")
+        return opening
 
+    def _parting(
+        self, session: SessionState, stored: StoredHistory, messages: list[Message], sent: Sent
+    ) -> tuple[Opening, Place | None]:
+        """Finds the messages to add, and the place for them, unless the request leaves that to us."""
+        match self.history:
+            case Conversation() as conversation:
+                place, new, request_hash = conversation.parting_from(session)
+                return Opening(
+                    messages=new,
+                    forked_from=conversation.forked_from,
+                    request_hash=request_hash,
+                    history=[each for each in conversation.history() if not is_instructions(each)],
+                    hash_with=conversation.hash_with,
+                ), place
+            case "client" if sent.messages or not sent.answers:  # to only answer is not to shorten the list
+                standing, new = stored.compare(messages)
+                if self.intent in ("send", "edit") and not new and messages and messages[-1].role == "user":
+                    raise NothingNew(_SENT_BEFORE)
+                return Opening(messages=new), Place.keeping(standing, session.current)
+            case "server":
+                asked, again = self._asked_place(session, stored, messages, sent)
+                branch = session.branch_at(*asked or Place())
+                return Opening(
+                    messages=additions.from_a_user(branch, messages, session.versions, again)
+                ), asked
+        known = session.versions if self.intent == "send" else session.current.positions
+        return Opening(messages=additions.from_a_program(session.current, messages, known)), None
 
-@dataclass(slots=True)
-class Opening:
-    """How a run begins. The first four fields go into its `RunStart`."""
+    def _asked_place(
+        self, session: SessionState, stored: StoredHistory, messages: list[Message], sent: Sent
+    ) -> tuple[Place | None, Message | None]:
+        """Finds where a user's request goes back to, if it does, and the known message that it asks again."""
+        branch, last = session.current, messages[-1] if messages else None
+        if last and session.revised.get(sent.messages[-1].message_id, last) is None:
+            last = None  # the list ends at a withdrawn message, and not at the one before it
+        if self.parent_message_id is not ...:
+            return places.behind(session, self.parent_message_id), last
+        if edited := places.edited_message(session, stored, messages, may_revert=self.intent != "send"):
+            return Place(branch.positions[edited.message_id]), edited
+        if last is None or sent.answers:
+            return None, None
+        # With no word of what it is, a request for the very answer that is being written is a retry.
+        is_being_answered = branch.last_outcome is None and last.message_id == _last_question(branch)
+        may_regenerate = self.intent == "regenerate" or not (self.intent or is_being_answered)
+        return places.second_try(branch, last, may_regenerate=may_regenerate), None
 
-    kept_messages: int | None = None
-    parent_run_id: str | None = None
-    forked_from: str | None = None
-    request_hash: str | None = None
-    messages: list[Message] = field(default_factory=list)
-    answers: list[tuple[Interrupt, Answer]] = field(default_factory=list)
-    state: StateSnapshot | None = None
-    is_client_behind: bool = False
-    left_out: list[Message] = field(default_factory=list)
-    history: list[Message] | None = None
-    """The history that the agent gets, if that is not the session's."""
-    hash_with: Callable[[Sequence[Event]], str | None] | None = None
-    """Gives the run's `history_hash` from its work and its end."""
+    def _is_behind(
+        self,
+        session: SessionState,
+        branch: Branch,
+        sent: list[Message],
+        new: list[Message],
+        copies: Transforms,
+    ) -> bool:
+        """Tells whether a client's list, apart from what it adds, differs from the branch's history."""
+        start: int | None = 0
+        if self.is_tail and sent:
+            # What precedes the tail was not read. An edit or a revision may have changed it since.
+            first = sent[0].message_id
+            start = branch.positions.get(first) if len(session.versions.get(first, ())) == 1 else None
+            if start is None or session.last_revision_seq > branch.fork_points[start]:
+                return True
+        taken = {message.message_id for message in new}
+        held = [message for message in sent if message.message_id not in taken]
+        return StoredHistory(branch.history[start:], copies).differs_from(held)
 
-    def first_events(self, start: RunStart) -> list[Event]:
-        """Returns the run's start, completed, and its input."""
-        place = ("kept_messages", "parent_run_id", "forked_from", "request_hash")
-        given: list[Event] = [*self.messages, *(answer for _, answer in self.answers)]
-        start = start.model_copy(update={name: getattr(self, name) for name in place})
-        return [start, *as_input([*given, self.state] if self.state else given)]
-
-
-Reconciler = Callable[[SessionState, Sent], Opening]
-"""Decides a run's opening, while the run holds its session. It raises `ConflictError` to refuse the run."""
-
-
-def append(session: SessionState, sent: Sent) -> Opening:
-    """Adds the input to the history. A message that is stored already is not stored again."""
-    branch, new = session.current, list[Message]()
-    has_results = any(isinstance(message, ToolResult) for message in sent.messages)
-    answered = _answered_calls(branch) if has_results else set()
-    for message in sent.messages:
-        if (position := branch.positions.get(message.message_id)) is not None:
-            if not restates(message, branch.history[position]):
-                raise ConflictError(f"The session has another message with the id {message.message_id!r}.")
-            continue
-        if not isinstance(message, ToolResult):
-            answered.difference_update(call.call_id for call in message.calls)  # engines use their ids again
-        elif message.call_id in answered:
-            raise ConflictError(f"The call {message.call_id!r} was already answered.")
-        else:
-            answered.add(message.call_id)
-        new.append(message)
-    return settled(Opening(messages=new), session, sent)
-
-
-def _answered_calls(branch: Branch) -> set[str]:
-    results = {message.call_id for message in branch.history if isinstance(message, ToolResult)}
-    return results - branch.unanswered.keys()
-
-
-def client_history(session: SessionState, sent: Sent, *, view: Transforms = None) -> Opening:
-    """Takes the input as the whole conversation. Where it departs from the stored one, a branch starts."""
-    if sent.answers and not sent.messages:  # a client that only answers has not shortened its history
-        return settled(Opening(), session, sent, view)
-    standing, new = StoredHistory(session.history, copies_by(view, sent)).compare(sent.messages)
-    kept = standing if standing < len(session.history) else None
-    return settled(Opening(kept_messages=kept, messages=new), session, sent, view)
-
-
-def copies_by(view: Transforms, sent: Sent) -> Transforms:
-    """Returns what stands between a stored message and its copy in `sent`."""
-    return [each for each in (view, sent.filters) if each]
-
-
-def settled(opening: Opening, session: SessionState, sent: Sent, view: Transforms = None) -> Opening:
-    """Completes an opening with the answers and the state, both of which follow the branch."""
-    branch = session.branch_at(opening.kept_messages, opening.parent_run_id)
-    waiting = dict(branch.open_interrupts)
-    for answer in sent.answers:
-        if sent.has_store and answer.interrupt_id not in waiting:
-            raise ConflictError(f"The interrupt {answer.interrupt_id!r} is unknown or was already answered.")
-        # With no store, the question is known by its id alone.
-        forgotten = Interrupt(interrupt_id=answer.interrupt_id, reason="unknown")
-        opening.answers.append((waiting.pop(answer.interrupt_id, forgotten), answer))
-    # CopilotKit sends an approval twice: as the answer, and as if it were the result of the call.
-    approved = {interrupt.call_id for interrupt, _ in opening.answers}
-    if any(isinstance(each, ToolResult) and each.call_id in approved for each in opening.messages):
-        opening.messages = [each for each in opening.messages if getattr(each, "call_id", "") not in approved]
-        opening.is_client_behind = True
-    # Once the user has moved on, a late approval must not run a tool.
-    if any(message.role == "user" for message in opening.messages):
-        opening.answers += [(each, Answer(interrupt_id=key, cancelled=True)) for key, each in waiting.items()]
-    if sent.state is not None and sent.state != branch.state:
-        # A client sends its state with every run. One that it merely got from us is no change of its own.
-        held: list[Any] = [
-            session.state,
-            *([{}, *session.current.earlier_states] if opening.is_client_behind else ()),
-        ]
-        if not any(_is_echo(sent, state, view) for state in held):
-            opening.state = StateSnapshot(state=sent.state)
-        elif branch is not session.current:
+    def _settle_answers(self, opening: Opening, session: SessionState, branch: Branch, sent: Sent) -> None:
+        waiting = dict(branch.open_interrupts)
+        for answer in sent.answers:
+            key = answer.interrupt_id
+            if key in waiting or not sent.has_store:  # with no store, the question is known by its id alone
+                opening.answers.append(
+                    (waiting.pop(key, Interrupt(interrupt_id=key, reason="unknown")), answer)
+                )
+            elif key in session.interrupts and not (key in session.answered or answer.cancelled):
+                raise ConflictError(f"The interrupt {key!r} was cancelled, so this answer did nothing.")
+            elif self.history != "server" or key not in session.interrupts:  # another tab may have been first
+                raise ConflictError(f"The interrupt {key!r} is unknown or was already answered.")
+        # CopilotKit sends an approval twice: as the answer, and as if it were the result of the call.
+        asked = filter(None, (session.interrupts.get(answer.interrupt_id) for answer in sent.answers))
+        approved = {interrupt.call_id for interrupt in asked}
+        if any(isinstance(each, ToolResult) and each.call_id in approved for each in opening.messages):
+            opening.messages = [
+                each for each in opening.messages if getattr(each, "call_id", "") not in approved
+            ]
             opening.is_client_behind = True
-    return opening
+        # Once the user has moved on, a late approval must not run a tool.
+        if any(message.role == "user" for message in opening.messages):
+            opening.answers += [
+                (each, Answer(interrupt_id=key, cancelled=True)) for key, each in waiting.items()
+            ]
 
 
-def _is_echo(sent: Sent, state: Any, view: Transforms) -> bool:
-    if sent.state == state or not view or state is None:
-        return bool(sent.state == state)
-    return StateSnapshot(state=sent.state) in transformed(copies_by(view, sent), [StateSnapshot(state=state)])
+def _as_known(session: SessionState, stored: StoredHistory, sent: list[Message]) -> list[Message]:
+    """Puts a revised message's replacement for a copy of it, and drops copies of provisional results."""
+    provisional = session.current.provisional
+    if not (session.revised or provisional):
+        return sent
+    known: list[Message] = []
+    withdrawn_calls: set[str] = set()
+    for message in sent:
+        if (meant := session.revised.get(message.message_id, message)) is None:
+            withdrawn_calls.update(call.call_id for call in getattr(message, "calls", ()))
+        elif not isinstance(meant, ToolResult):
+            known.append(copy_of(meant, meant.message_id) if meant is not message else message)
+        elif (earlier := provisional.get(meant.call_id)) is None:
+            known += [] if meant.call_id in withdrawn_calls else [meant]
+        elif not stored.is_copy(meant, earlier):  # the real result, which a kit may write over the other
+            is_taken = meant.message_id == earlier.message_id
+            known.append(
+                meant.model_copy(update={"message_id": f"{meant.message_id}-final"}) if is_taken else meant
+            )
+    return known
+
+
+def _holds_an_original(session: SessionState, stored: StoredHistory, sent: list[Message]) -> bool:
+    """Tells whether a client still has a message as it was before a revision."""
+    pairs = ((each, session.revised[each.message_id]) for each in sent if each.message_id in session.revised)
+    return any(now is None or not stored.is_copy(held, now, whole=True) for held, now in pairs)
+
+
+def _last_question(branch: Branch) -> str | None:
+    return next((each.message_id for each in reversed(branch.history) if each.role == "user"), None)
+
+
+def _note_left_out(opening: Opening, session: SessionState, sent: list[Message]) -> None:
+    taken = {message.message_id for message in opening.messages}
+    unknown = (each for each in sent if each.message_id not in session.versions)
+    opening.left_out = [each for each in unknown if each.role != "tool" and each.message_id not in taken]
+
+
+def _shows_another_past(opening: Opening) -> bool:
+    """Tells whether the client holds a user's words from a thread that was deleted, or never was ours."""
+    return any(message.role == "user" for message in opening.left_out)
+
+
+def _settle_state(
+    opening: Opening, session: SessionState, branch: Branch, state: Any, copies: Transforms
+) -> None:
+    """Takes the client's state if it is a change. A client sends its state with every run."""
+    if state is None or state == branch.state or (not session.seq and _shows_another_past(opening)):
+        return
+
+    def is_echo(of: Any) -> bool:
+        if state == of or not copies or of is None:
+            return bool(state == of)
+        return StateSnapshot(state=state) in transformed(copies, [StateSnapshot(state=of)])
+
+    earlier: list[Any] = [{}, *session.current.earlier_states] if opening.is_client_behind else []
+    if not any(map(is_echo, [session.state, *earlier])):
+        opening.state = StateSnapshot(state=state)
+    elif branch is not session.current:
+        opening.is_client_behind = True

@@ -36,6 +36,10 @@ class Branch:
         """The states with which its runs began and ended. A client that is behind holds one of them."""
         self.open_interrupts: dict[str, Interrupt] = {}
         self.unanswered: dict[str, ToolCall] = {}
+        self.provisional: dict[str, ToolResult] = {}
+        """The provisional result of each call that has had one."""
+        self.unfinished_calls: set[str] = set()
+        """Those of these calls whose real result has not come yet."""
         self.marks: dict[str, tuple[str, ...]] = {}
         """The privacy marks of the turn that made each call, where it has any."""
         self.checkpoints: list[Checkpoint] = []
@@ -101,6 +105,10 @@ class Branch:
         self._next_fork_point = seq
         if isinstance(message, ToolResult):
             self.unanswered.pop(message.call_id, None)
+            self.unfinished_calls.discard(message.call_id)
+            if message.provisional:
+                self.provisional[message.call_id] = message
+                self.unfinished_calls.add(message.call_id)
         elif self.is_opening and message.role == "user":  # the user has moved on, unlike one who steers
             self.unanswered.clear()
             self.open_interrupts.clear()
@@ -130,13 +138,16 @@ class SessionState:
     def __init__(self) -> None:
         self.current = Branch()
         self.used_call_ids: set[str] = set()
-        """Those of every branch, like the three that follow."""
+        """Those of every branch, like the five that follow."""
         self.used_message_ids: set[str] = set()
         self.versions: dict[str, list[tuple[Message, str]]] = {}
         """The messages with each id, and their runs' ids. An edit may keep the id of what it replaces."""
         self.interrupts: dict[str, Interrupt] = {}
-        self.revised: set[str] = set()
-        """The ids of the messages that were replaced or withdrawn. A client may still hold the original."""
+        self.answered: set[str] = set()
+        """The ids of the interrupts that got an answer, other than a cancellation."""
+        self.revised: dict[str, Message | None] = {}
+        """What replaced each message that was revised, or None. A client may still hold the original."""
+        self.last_revision_seq = 0
         self.last_run_id = ""
         self.last_fork_seq = 0
         """The `seq` of the latest run's start that left its branch."""
@@ -164,6 +175,9 @@ class SessionState:
     def waiting_calls(self) -> dict[str, ToolCall]:
         return self.current.waiting_calls
 
+    def has_run(self, run_id: str) -> bool:
+        return run_id in self._last_seqs
+
     def apply(self, event: Event | None) -> None:
         """Takes the log's next event, which is no delta. None stands for a damaged row."""
         if isinstance(event, RunStart):
@@ -177,6 +191,8 @@ class SessionState:
                 self.used_call_ids.update(call.call_id for call in event.calls)
         elif isinstance(event, Interrupt):
             self.interrupts[event.interrupt_id] = event
+        elif isinstance(event, Answer) and not event.cancelled:
+            self.answered.add(event.interrupt_id)
         self._log.append((self.current.head, event))
         self._last_seqs[self.last_run_id] = self.seq
         self.current.add(self.seq, event)
@@ -189,7 +205,7 @@ class SessionState:
             parent, event = self._log[position]
             if isinstance(event, Message) and event.message_id == revision.message_id:
                 self._log[position] = parent, revision.message
-                self.revised.add(event.message_id)
+                self.revised[event.message_id], self.last_revision_seq = revision.message, self.seq
                 self.current = self._folded(self.current.head)
                 return
 

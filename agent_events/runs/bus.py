@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from agent_events.core.ids import new_id
 from agent_events.core.limits import DEFAULT_LIMITS, Limits
@@ -10,20 +10,12 @@ from agent_events.core.logs import logger
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.core.transform import Chain, Transforms
 from agent_events.events import RunStart
-from agent_events.history.reconcile import Input, Reconciler, Sent, append, client_history
-from agent_events.history.server_history import server_history
+from agent_events.history.opening import Input, Sent
+from agent_events.history.reconcile import History, Reconciler
 from agent_events.request import Request
 from agent_events.runs.dispatcher import Dispatcher, Subscriber
 from agent_events.runs.run import Run
 from agent_events.runs.store_protocol import SessionStore
-
-History = Literal["client", "server"]
-
-_RECONCILERS: dict[str | None, Reconciler] = {
-    None: append,
-    "client": client_history,
-    "server": server_history,
-}
 
 
 def _log_failure(subscriber: Subscriber[Run], error: Exception) -> None:
@@ -63,7 +55,6 @@ class EventBus:
         author: str | None = None,
         state: Any = None,
         request: Request | None = None,
-        whole_history: bool = False,
         history: History | Reconciler | None = None,
         context: Any = None,
     ) -> Run:
@@ -74,12 +65,10 @@ class EventBus:
 
         `input` is the user's text, or messages, tool results and answers to interrupts. It is added to the
         session, unless `history` says that it is a client's list of messages, and who owns the truth: see
-        `docs/threads.md`. `whole_history=True` means `history="client"`. `request` has the client's tools and
-        settings; its messages, such as a system prompt, precede the history and are not stored. `context` is
-        for the agent, and is never stored.
+        `docs/threads.md`. `request` has the client's tools and settings; its messages, such as a system
+        prompt, precede the history and are not stored. `context` is for the agent, and is never stored.
         """
-        history = history or ("client" if whole_history else None)
-        if not (callable(history) or history in _RECONCILERS):
+        if not (isinstance(history, Reconciler) or history in ("client", "server", None)):
             raise ValueError(f"Unknown history {history!r}. Choose from: client, server.")
         return Run(
             RunStart(
@@ -88,7 +77,7 @@ class EventBus:
             self._dispatcher,
             self.store,
             sent=Sent.of(input, state, self.filters, has_store=self.store is not None),
-            reconcile=history if callable(history) else _RECONCILERS[history],
+            reconcile=history if isinstance(history, Reconciler) else Reconciler(history),
             owner=owner,
             request=request or Request(),
             context=context,

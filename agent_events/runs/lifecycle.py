@@ -18,7 +18,8 @@ from agent_events.events import (
     RunStart,
     is_delta,
 )
-from agent_events.history.reconcile import Opening, Reconciler, Sent
+from agent_events.history.opening import Opening, Sent
+from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
 from agent_events.runs import approvals
 from agent_events.runs.dispatcher import Dispatcher, R, SessionKey
@@ -124,8 +125,8 @@ class Lifecycle(Generic[R]):
                 if event.subagent_id is None:
                     self.history.append(event)
                     self._work.append(event)
-            elif type(event) is Revision:
-                self.history[:], self._work[:] = event.applied(self.history), event.applied(self._work)
+            elif type(event) is Revision:  # `_work` stays as it was sent, since that is what a client resends
+                self.history[:] = event.applied(self.history)
         self.publisher.publish(events)
 
     async def flush(self) -> None:

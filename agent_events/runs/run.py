@@ -33,7 +33,8 @@ from agent_events.events import (
     ToolResult,
     check_event,
 )
-from agent_events.history.reconcile import Reconciler, Sent
+from agent_events.history.opening import Sent
+from agent_events.history.reconcile import Reconciler
 from agent_events.parts import ToolCall
 from agent_events.reading.options import Options
 from agent_events.reading.reader import Reader

@@ -16,9 +16,10 @@ from agent_events.core.limits import MIB, Limits
 from agent_events.core.registry import ROUTES
 from agent_events.core.transform import Transforms
 from agent_events.frameworks.detect import as_agent
+from agent_events.history.reconcile import History
 from agent_events.http.responses import json_response
 from agent_events.runs.agent import Agent, FunctionAgent
-from agent_events.runs.bus import EventBus, History
+from agent_events.runs.bus import EventBus
 from agent_events.server.access import Access, Authenticate
 from agent_events.server.console import console_routes
 from agent_events.server.errors import HANDLERS

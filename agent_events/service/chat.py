@@ -3,12 +3,12 @@
 import asyncio
 import time
 from contextlib import suppress
-from functools import partial
 
-from agent_events.errors import SessionBusy
+from agent_events.core.transform import Transforms
+from agent_events.errors import ConflictError, NotFoundError, NothingNew, SessionBusy
 from agent_events.events import is_delta
-from agent_events.history.reconcile import Sent, client_history
-from agent_events.history.server_history import ParentId, server_history
+from agent_events.history.opening import Sent
+from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
 from agent_events.request import Request
 from agent_events.runs.run import Run
@@ -20,40 +20,42 @@ _SECONDS_TO_YIELD = 8
 
 
 async def start_on_thread(
-    audience: Audience,
-    thread_id: str,
-    request: Request,
-    *,
-    run_id: str | None,
-    parent_message_id: ParentId,
-    is_tail: bool,
+    audience: Audience, thread_id: str, request: Request, reconcile: Reconciler, *, run_id: str | None
 ) -> tuple[Run, Subscription]:
-    """Starts the run. Raises `NothingNew` if another tab gave its input already."""
-    policy, view = audience.policy, audience.view
-    is_ours = policy.history == "server"
-    reconcile = (
-        partial(server_history, view=view, parent_message_id=parent_message_id, is_tail=is_tail)
-        if is_ours
-        else partial(client_history, view=view)
-    )
-    on_busy = policy.on_busy or ("interrupt" if is_ours else "reject")
-    # Results and answers go on with the work, so they never interrupt it.
-    only_replies = is_ours and not (
-        request.messages and request.messages[-1].role == "user" and not request.answers
-    )
+    """Starts the run. Raises `NothingNew` if the request was sent before, by this tab or another."""
+    is_ours = reconcile.history == "server"
+    on_busy = audience.policy.on_busy or ("interrupt" if is_ours else "reject")
+    asks = bool(request.messages and request.messages[-1].role == "user" and not request.answers)
     deadline = time.monotonic() + _SECONDS_TO_YIELD
     while True:
         run = audience.new_run(thread_id, request, run_id=run_id, history=reconcile)
         try:
             return run, await audience.start(run)
-        except SessionBusy:
-            if only_replies:
-                sent = Sent.of([*request.messages, *request.answers], None, audience.filters)
-                opening = reconcile(await session_state(audience, thread_id), sent)
-                only_replies = not any(message.role == "user" for message in opening.messages)
-            may_wait = only_replies or on_busy == "interrupt"
-            if not (may_wait and await _outlast(audience, thread_id, run, deadline, cancel=not only_replies)):
-                raise
+        except NothingNew:
+            raise
+        except ConflictError as error:
+            refusal = error
+        session = SessionState()
+        with suppress(NotFoundError):  # its first run may be just starting
+            session = await session_state(audience, thread_id)
+        sent = Sent.of([*request.messages, *request.answers], request.state, audience.filters)
+        if session.has_run(run.run_id):
+            raise NothingNew(str(refusal)) if _is_stored(session, sent, audience.view) else refusal
+        if not isinstance(refusal, SessionBusy):
+            raise refusal
+        # A request that is refused, or was sent before, raises here, and so stops no run.
+        added = reconcile(session, sent).messages if session.seq else []
+        # Results and answers go on with the work, so they never interrupt it.
+        interrupts = asks or not is_ours or any(message.role == "user" for message in added)
+        if (interrupts and on_busy == "reject") or time.monotonic() > deadline:
+            raise refusal
+        await _outlast(audience, thread_id, session, deadline, cancel=interrupts)
+
+
+def _is_stored(session: SessionState, sent: Sent, view: Transforms) -> bool:
+    """Tells a request that is sent again from another that only has the same run id."""
+    opening = Reconciler("server", view, intent="send")(session, sent)
+    return not (opening.messages or opening.answers)
 
 
 async def session_state(audience: Audience, thread_id: str) -> SessionState:
@@ -66,21 +68,16 @@ async def session_state(audience: Audience, thread_id: str) -> SessionState:
 
 
 async def _outlast(
-    audience: Audience, thread_id: str, refused: Run, deadline: float, *, cancel: bool
-) -> bool:
-    """Waits for the end of the run that holds a thread, on any worker. Returns whether to try again."""
-    store, scope = audience.store, audience.scope
+    audience: Audience, thread_id: str, session: SessionState, deadline: float, *, cancel: bool
+) -> None:
+    """Waits for the end of the session's last run, on any worker, but not past the deadline."""
+    store, scope, run_id = audience.store, audience.scope, session.last_run_id
+    if not session.seq or session.current.last_outcome:
+        await asyncio.sleep(0.02)  # the run that holds the thread is just starting or ending
+        return
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline - time.monotonic()):
-            for live in await store.runs(session_id=thread_id, owner=scope, limit=1):
-                if live.id == refused.run_id:  # the same request, sent twice
-                    return False
-                if live.outcome is None:
-                    if cancel:
-                        await store.cancel(thread_id, run_id=live.id, owner=scope)
-                    async for _ in store.follow(thread_id, run_id=live.id, owner=scope):
-                        pass
-                    return True
-            await asyncio.sleep(0.02)  # it is just starting or ending
-            return True
-    return False
+            if cancel:
+                await store.cancel(thread_id, run_id=run_id, owner=scope)
+            async for _ in store.follow(thread_id, run_id=run_id, owner=scope):
+                pass

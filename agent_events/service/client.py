@@ -7,8 +7,7 @@ from typing import Any
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from agent_events.history.reconcile import Reconciler
-from agent_events.history.server_history import ParentId
+from agent_events.history.reconcile import Intent, ParentId, Reconciler
 from agent_events.privacy.values import transformed_fields, transformed_request
 from agent_events.request import Request
 from agent_events.service import chat, provider_sessions
@@ -64,33 +63,26 @@ class Client:
         streams: ChatProtocol,
         *,
         run_id: str | None = None,
+        intent: Intent | None = None,
         parent_message_id: ParentId = ...,
     ) -> Response:
         """Starts the run that a chat UI asks for, and streams it.
 
-        Raises `NothingNew` if another tab gave the same results or answers first.
+        Raises `NothingNew` if the request was sent before, or another tab gave its results or answers first.
         """
         audience, known_lists = self._audience, self._service.known_lists
         key, messages = (audience.scope, thread_id), body.get("messages")
         tail = known_lists.take_tail(key, messages) if isinstance(messages, list) else None
         request = await self.read(body | {"messages": tail} if tail else body, protocol)
-        run, events = await chat.start_on_thread(
-            audience,
-            thread_id,
-            request,
-            run_id=run_id,
-            parent_message_id=parent_message_id,
-            is_tail=bool(tail),
-        )
+        reconcile = Reconciler(audience.policy.history, audience.view, intent, parent_message_id, bool(tail))
+        run, events = await chat.start_on_thread(audience, thread_id, request, reconcile, run_id=run_id)
         if messages and audience.policy.history == "server" and not run.is_client_behind:
             known_lists.note(key, messages)
         return self.streams(streams).live(run, events)
 
-    async def start(
-        self, thread_id: str, request: Request, reconcile: Reconciler, *, task_id: str
-    ) -> LiveRun:
-        """Starts a run of a task. `reconcile` decides what of the request is new to the thread."""
-        run = self._audience.new_run(thread_id, request, task_id=task_id, history=reconcile)
+    async def start(self, thread_id: str, request: Request, *, task_id: str) -> LiveRun:
+        """Starts a run of a task. A client's retry is refused, so that the model does not answer twice."""
+        run = self._audience.new_run(thread_id, request, task_id=task_id, history=Reconciler(intent="send"))
         return LiveRun(self._audience, run, await self._audience.start(run))
 
     async def cancel_task(self, thread_id: str, request: Request, *, task_id: str) -> None:
@@ -98,9 +90,9 @@ class Client:
         async with self._audience.new_run(thread_id, request, task_id=task_id) as run:
             run.cancel()
 
-    async def converse(self, request: Request, *, name: str | None, unstored: int) -> LiveRun:
+    async def converse(self, request: Request, *, name: str | None) -> LiveRun:
         """Starts a run for a request that has its whole history and no thread, as on the provider routes."""
-        started = await provider_sessions.start_run(self._audience, request, name, unstored)
+        started = await provider_sessions.start_run(self._audience, request, name)
         return LiveRun(self._audience, *started)
 
     async def forward(

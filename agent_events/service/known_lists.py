@@ -1,7 +1,8 @@
 """Spares a long thread the reading and comparing of its whole history with every run.
 
 An AG-UI client sends all its messages each time. Once a run has found that a list agrees with the history,
-a later list that starts the same way needs only its tail read.
+a later list that starts the same way needs only its tail read. This is a cache of raw JSON, which is hashed
+before it is parsed. It decides nothing: a miss only means that the reconciler gets the whole list.
 """
 
 from collections import OrderedDict

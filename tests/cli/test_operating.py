@@ -29,7 +29,7 @@ def lines(*arguments):
 def test_a_thread_is_managed(database_in_environment):
     async def converse(bus):
         await say(bus, "s", final("One", message_id="m"), input="First", run_id="1")
-        await say(bus, "s", final("Two"), input="Second", run_id="2", whole_history=True)
+        await say(bus, "s", final("Two"), input="Second", run_id="2", history="client")
 
     fill(database_in_environment, converse)
     command("sessions", "rename", "s", "Trip")

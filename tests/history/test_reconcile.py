@@ -25,7 +25,7 @@ async def bus(tmp_path):
 
 async def posted(bus, messages, agent):
     """The events of the run that these messages start."""
-    run = bus.run("t", read_request(run_input(*messages), "ag-ui").messages, whole_history=True)
+    run = bus.run("t", read_request(run_input(*messages), "ag-ui").messages, history="client")
     events = run.subscribe()
     await run.start(agent)
     return [event async for event in events]
@@ -92,7 +92,7 @@ async def test_an_interrupt_closes_when_the_user_moves_on(bus):
         await run.publish(Interrupt(interrupt_id="i", reason="approval"))
     async with bus.run("t", "Never mind.") as run:
         assert [answer.cancelled for _, answer in run.answers] == [True]
-    with pytest.raises(ConflictError, match="already answered"):
+    with pytest.raises(ConflictError, match="was cancelled"):
         await bus.run("t", Answer(interrupt_id="i", payload=True)).__aenter__()
 
 

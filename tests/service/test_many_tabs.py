@@ -107,7 +107,12 @@ class Tabs(RuleBasedStateMachine):
     def act(self, tab, **job):
         job |= {"tab": tab, "client": CLIENTS[tab], "url": self.url, "thread": "t"}
         seen = self.held[tab] = self.wait(asyncio.to_thread(ask, "tabs.mjs", job))
-        assert (seen["error"], seen["warnings"]) == (None, [])
+        assert seen["warnings"] == []
+        if seen["error"]:  # only an approval of what another tab has cancelled is refused
+            late = [each["interruptId"] for each in job["run"]["resume"] if each["status"] == "resolved"]
+            assert "was cancelled" in seen["error"]
+            assert not all(self.payments[each] for each in late)
+            return self.act(tab, reload=True)
         assert seen["ending"] or job.get("dropAfter") or not ("run" in job or "reload" in job)
         return seen
 

@@ -6,6 +6,8 @@ import os
 import pytest
 from aiohttp import web
 
+from agent_events.events import InputMessage, Revision
+from agent_events.parts import Text
 from agent_events.testing import Script
 from agent_events.transforms import Hide, Redact
 from tests.storage.tools import eventually, sql
@@ -58,7 +60,7 @@ async def test_a_coding_agents_conversation_is_one_small_session(
         model.script = [
             [Script().text("Reading.").call("read", f'{{"path": "f{step}"}}', call_id=f"c{step}").sse()]
         ]
-        system = f"It is step {step}. " + "You are a coding agent. " * 400
+        system = f"It is day {2 * step // steps}. " + "You are a coding agent. " * 400
         body = {"model": "m", "max_tokens": 9, "system": system, "tools": [READ], "messages": messages}
         content = (await http.post("/v1/messages", json=body)).json()["content"]
         got = model.requests[-1].body["messages"]
@@ -76,7 +78,7 @@ async def test_a_coding_agents_conversation_is_one_small_session(
         messages += [assistant(content), user([result | {"cache_control": {"type": "ephemeral"}}])]
     [session] = await http.store.sessions()
     assert (session.turns, session.title) == (steps, "Fix the bug.")
-    assert len(await http.store.history(session.id, limit=1000)) == 1 + 2 * steps
+    assert len(await http.store.history(session.id, limit=1000)) == 2 + 2 * steps
     on_branch = [turn.on_branch for turn in await http.store.turns(limit=1000)]
     assert on_branch == [True] + [keeps_our_turns] * (steps - 1)
     assert await database_bytes(tmp_path) - empty < 3_000_000 * steps / 200
@@ -187,7 +189,9 @@ async def test_parallel_subagents_under_one_name_all_run_and_show_their_origin(s
 
 
 async def test_no_session_is_joined_across_owners_or_taken_from_a_chat_ui(serve):
-    http = await serve(echo, authenticate=lambda request: request.headers["user"])
+    http = await serve(
+        echo, authenticate=lambda request: request.headers["user"], routes=["ag-ui", "providers"]
+    )
     for owner in ("ann", "bob"):
         name = {"user": owner, "x-session-id": "same"}
         await chat(http, user("1"), await chat(http, user("1"), **name), user("2"), **name)
@@ -204,12 +208,6 @@ async def test_no_session_is_joined_across_owners_or_taken_from_a_chat_ui(serve)
         *[("ann", 1), ("bob", 1)],
         *[("ann", 1), ("ann", 1)],
     ]
-
-
-async def test_one_session_a_request_is_still_offered(serve):
-    http, name = await serve(echo, provider_sessions="request"), {"x-session-id": "s"}
-    await chat(http, user("1"), await chat(http, user("1"), **name), user("2"), **name)
-    assert await transcripts(http) == [["1", "re 1"], ["1", "re 1", "2", "re 2"]]
 
 
 async def test_a_history_may_use_a_call_id_twice(serve, model):
@@ -267,7 +265,7 @@ async def test_too_many_messages_are_refused_before_they_are_read(serve):
     )
     assert (answer.status_code, answer.json()["error"]["message"]) == (
         413,
-        "The request has 4 messages. The limit is 3.",
+        "The request has 4 messages. The limit is max_messages=3.",
     )
 
 
@@ -289,7 +287,7 @@ async def test_many_identical_conversations_at_once_are_one_session_each(serve, 
 
 
 @pytest.mark.parametrize("name", [{}, {"x-session-id": "main"}], ids=["unnamed", "named"])
-async def test_side_requests_do_not_make_a_long_history_be_stored_again(serve, tmp_path, name):
+async def test_side_requests_make_a_long_history_be_copied_at_most_once(serve, tmp_path, name):
     """A coding agent asks for a suggestion or a summary with its whole history, and keeps neither."""
     http, messages, steps = await serve(counts), [], 6
     for step in range(steps):
@@ -298,22 +296,25 @@ async def test_side_requests_do_not_make_a_long_history_be_stored_again(serve, t
         assert messages[-1]["content"] == f"Seen {2 * step + 1}."
         if step < steps - 1:
             await chat(http, *messages, user("Suggest a prompt."), **name)
-    assert await sql(str(tmp_path / "served.db"), "select count(*) from messages") == [(4 * steps - 2,)]
+    copies = 0 if name else 2
+    assert await sql(str(tmp_path / "served.db"), "select count(*) from messages") == [
+        (4 * steps - 2 + copies,)
+    ]
     sessions = list(await http.store.sessions())
-    if name:
-        assert await transcripts(http) == [[each["content"] for each in messages]]
-    else:
-        assert [each.forked_from for each in sessions] == [*(each.id for each in sessions[1:]), None]
+    assert len(sessions) == (1 if name else 2)
+    assert (await transcripts(http))[-1] == [each["content"] for each in messages]
+    for origin in sessions[1:]:
+        await http.store.delete(origin.id)
 
     last = next(iter(await http.store.turns())).message.message_id
     body = {"model": "m", "input": "On.", "previous_response_id": last}
     answer = (await http.post("/v1/responses", json=body)).json()
     assert answer["output"][0]["content"][0]["text"] == f"Seen {2 * steps + 1}."
-    await http.store.delete(sessions[-1].id)
+    await http.store.delete(sessions[0].id)
     assert (await http.post("/v1/responses", json=body)).status_code == 404
 
 
-async def test_a_request_beside_a_live_one_stores_only_what_it_adds(serve):
+async def test_a_request_beside_a_live_one_starts_a_fork(serve):
     has_begun, may_end = asyncio.Event(), asyncio.Event()
 
     async def agent(run):
@@ -332,7 +333,7 @@ async def test_a_request_beside_a_live_one_stores_only_what_it_adds(serve):
     await chat(http, *start, user("side"), side, user("more"), **name)
     assert await transcripts(http) == [
         [long, "Seen 1.", "slow", "Seen 3.", "on", "Seen 5."],
-        ["side", "Seen 3.", "more", "Seen 5."],
+        [long, "Seen 1.", "side", "Seen 3.", "more", "Seen 5."],
     ]
 
 
@@ -433,7 +434,7 @@ async def test_the_official_clients_stay_in_one_session_whatever_a_turn_holds(se
     assert [session.turns for session in sessions] == [6] * 3
 
 
-@pytest.mark.parametrize("how", ["view", "view and a session a request", "view and a fork", "mark"])
+@pytest.mark.parametrize("how", ["view", "view and a fork", "mark"])
 async def test_the_agent_gets_back_the_reasoning_that_its_client_never_had(serve, how):
     seen = []
 
@@ -442,8 +443,7 @@ async def test_the_agent_gets_back_the_reasoning_that_its_client_never_had(serve
         [*_, final] = Script().reasoning("Hm.").call("read", "{}", call_id=f"c{len(run.history)}").events()
         await run.publish(final.model_copy(update={"private": ("reasoning",) * (how == "mark")}))
 
-    sessions = "request" if "request" in how else "conversation"
-    http = await serve(agent, view=None if how == "mark" else Hide("reasoning"), provider_sessions=sessions)
+    http = await serve(agent, view=None if how == "mark" else Hide("reasoning"))
     messages = [user("Go.")]
     for _ in range(3):
         if "fork" in how:
@@ -467,3 +467,60 @@ async def test_the_agent_gets_back_every_turn_of_an_answer_that_a_view_changed(s
     assert "4111" not in str(said)
     await chat(http, user("Block it."), said, user("Thanks."))
     assert seen[-1] == ["Checking 4111. ", "4111 is blocked."]
+
+
+async def test_a_long_fork_stays_whole_without_its_origin(serve):
+    http, long = await serve(counts), "long " * 8000
+    start = [user(long), await chat(http, user(long))]
+    await chat(http, *start, user("A"))
+    reply = await chat(http, *start, user("B"))
+    fork, origin = await http.store.sessions()
+    assert fork.forked_from == origin.id
+    await http.store.delete(origin.id)
+    await chat(http, *start, user("B"), reply, user("C"))
+    assert await transcripts(http) == [[long, "Seen 1.", "B", "Seen 3.", "C", "Seen 5."]]
+
+
+def heard(model):
+    return [each["content"] for each in model.requests[-1].body["messages"]]
+
+
+async def test_a_system_prompt_is_stored_whenever_it_changes(serve, model):
+    http, model.script, said = await serve(), [says("ok")] * 5, []
+    for number, prompt in enumerate("AABA"):
+        said.append(user(str(number)))
+        said.append(await chat(http, {"role": "system", "content": prompt}, *said))
+        assert heard(model) == [prompt, *(each["content"] for each in said[:-1])]
+    assert await transcripts(http) == [["A", "0", "ok", "1", "ok", "B", "2", "ok", "A", "3", "ok"]]
+    last = next(iter(await http.store.turns())).message.message_id
+    await http.post("/v1/responses", json={"model": "m", "input": "4", "previous_response_id": last})
+    assert heard(model) == ["A", *(each["content"] for each in said), "4"]
+
+
+async def test_instructions_are_stored_when_they_change_and_hold_for_one_response(serve, model):
+    http, model.script, previous, said = await serve(), [says("ok")] * 4, None, []
+    for number, rule in enumerate(["A", "A", "B", None]):
+        body = {"model": "m", "input": str(number), "instructions": rule, "previous_response_id": previous}
+        previous = (await http.post("/v1/responses", json=body)).json()["id"]
+        assert heard(model) == [*filter(None, [rule]), *said, str(number)]
+        said += [str(number), "ok"]
+    assert await transcripts(http) == [["A", "0", "ok", "1", "ok", "B", "2", "ok", "3", "ok"]]
+
+
+async def test_a_resent_history_does_not_bring_back_what_was_revised(serve):
+    seen = []
+
+    async def agent(run):
+        seen.append([each.text for each in run.history])
+        asked, turn = run.history[-1], await run.turn(Script().text("ok").sse())
+        if asked.text == "secret":
+            masked = InputMessage(message_id=asked.message_id, parts=(Text(text="masked"),))
+            await run.publish(Revision(message_id=asked.message_id, message=masked))
+            await run.publish(Revision(message_id=turn.message_id))
+
+    http = await serve(agent)
+    start = [user("secret"), await chat(http, user("secret"))]
+    for word in ("joins", "forks"):
+        await chat(http, *start, user(word))
+    assert seen[1:] == [["masked", "joins"], ["masked", "forks"]]
+    assert await transcripts(http) == [["masked", "joins", "ok"], ["masked", "forks", "ok"]]

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from agent_events.errors import NothingNew, RequestError
-from agent_events.history.server_history import ParentId
+from agent_events.history.reconcile import ParentId
 from agent_events.http.responses import json_response
 from agent_events.service.client import Client
 from agent_events.service.policy import Policy
@@ -59,7 +59,7 @@ async def run_agent(client: Client, http: Request) -> Response:
             run_id=body["runId"],
             parent_message_id=_parent_message_id(body),
         )
-    except NothingNew:  # another tab gave these results or answers first, and this one gets the outcome
+    except NothingNew:  # a retry, or another tab was first: the client gets the thread and the outcome
         return await client.streams(protocol).restore(thread_id)
 
 

@@ -5,6 +5,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from agent_events.core.json import as_text
+from agent_events.history.prompts import INSTRUCTIONS
 from agent_events.parts import Citation, Native, Opaque, Part, Reasoning, Text, ToolCall
 from agent_events.request import Declaration, Request, Tool
 from agent_events.translators.shared import markers
@@ -38,7 +39,7 @@ _ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
 def read(body: Fields) -> Request:
     builder = HistoryBuilder()
     if instructions := body.get("instructions", str):
-        builder.add_message("system", [Text(text=instructions, native=markers.INSTRUCTIONS)])
+        builder.add_message("system", [Text(text=instructions, native=INSTRUCTIONS)])
     settings = openai.settings(body, PROTOCOL)
     if body.has("input", str):
         builder.add_message("user", [Text(text=body.need("input", str))])

@@ -5,9 +5,9 @@ from itertools import accumulate, groupby, pairwise
 
 from agent_events.core import media
 from agent_events.events import InputMessage, Message, ToolResult
+from agent_events.history.prompts import is_instructions
 from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
 from agent_events.request import Request, Tool
-from agent_events.translators.shared.markers import is_instructions
 from agent_events.translators.shared.merging import merged
 from agent_events.translators.shared.metadata import without_nulls
 from agent_events.translators.shared.write import files
@@ -67,7 +67,7 @@ class ResponsesWriter(OpenAiWriter):
         request, output_format = self.request, self.output_format()
         prompts, items = self.history()
         instructions = None
-        if prompts and any(map(is_instructions, prompts[0].parts)):
+        if prompts and is_instructions(prompts[0]):
             instructions = prompts.pop(0).text  # unlike a message, these are not carried to the next response
         # OpenAI has none of these. A client that sent them in this protocol knows that its server does.
         engines_own = ("top_k", "seed", "presence_penalty", "frequency_penalty", "stop")

@@ -5,12 +5,9 @@ Clients and databases keep them, so their spellings cannot change. Only this mod
 
 from typing import Any
 
-from agent_events.parts import Native, Opaque, Part, Reasoning, Text
+from agent_events.parts import Native, Opaque, Reasoning
 
 Json = dict[str, Any]
-
-INSTRUCTIONS = Native(issuer="openai-responses", data={"instructions": True})
-"""On a text that came as a Responses request's `instructions`, and not as a message."""
 
 IN_REASONING_FIELD = Native(issuer="openai-chat", data={"field": "reasoning"})
 """On reasoning that came in a Chat message's `reasoning`, and not under its other names."""
@@ -20,10 +17,6 @@ FOREIGN_CITATION = {"encrypted_index": ""}
 
 _MINTED = "_ae_"
 _MESSAGE_FIELDS = "message_fields"
-
-
-def is_instructions(part: Part) -> bool:
-    return isinstance(part, Text) and part.native == INSTRUCTIONS
 
 
 def is_in_reasoning_field(part: Reasoning) -> bool:

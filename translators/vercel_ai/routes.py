@@ -1,6 +1,7 @@
 """The routes for the AI SDK's `useChat`, at the URLs that its default transport derives from `api`."""
 
 from functools import partial
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -8,6 +9,7 @@ from starlette.routing import BaseRoute
 
 from agent_events.core.json import dump, well_formed
 from agent_events.errors import ConflictError, NotFoundError, NothingNew, RequestError
+from agent_events.history.reconcile import Intent
 from agent_events.http.responses import json_response
 from agent_events.service.client import Client
 from agent_events.service.policy import Policy
@@ -45,12 +47,21 @@ async def _send(client: Client, http: Request) -> Response:
         catch_up=partial(CatchUpEncoder, original_messages=held) if "messages" in body else None,
     )
     try:
-        return await client.send(thread_id, body, "vercel-ai", protocol)
-    except NothingNew:  # another tab gave these results or answers first, and this one gets the outcome
+        return await client.send(thread_id, body, "vercel-ai", protocol, intent=_intent(body))
+    except NothingNew:  # a retry, or another tab was first: the client gets the reply that came of it
         thread = await _thread(client, thread_id)
         if not (held and (reply := thread.reply(held[0].get("id")))):
             raise ConflictError("The thread has moved on from this message. Load it again.") from None
         return _replay(client, thread_id, thread, reply, held)
+
+
+def _intent(body: dict[str, Any]) -> Intent | None:
+    """Reads what the SDK says of its request. A page that builds the body itself may leave that out."""
+    if body.get("trigger") == "regenerate-message":
+        return "regenerate"
+    if body.get("trigger") == "submit-message":
+        return "edit" if body.get("messageId") else "send"
+    return None
 
 
 async def _resume(client: Client, http: Request) -> Response:

@@ -42,6 +42,8 @@ class Reply:
     """The runs that answer one message, joined as if they were one."""
 
     id: str
+    question_id: str | None
+    """The id of the message that it answers."""
     events: list[Event] = field(default_factory=list)
     before_last_run: int = 0
     """How many of the events are from runs before the last."""
@@ -90,6 +92,7 @@ class UiThread:
         """It gets no messages, since only the state is asked of it."""
         self._is_opening = False
         self._reply: Reply | None = None
+        self._question_id: str | None = None
         self._last_run_id = self._next_reply_id = ""
         self._reply_that_asked: dict[str, Reply] = {}
 
@@ -131,9 +134,10 @@ class UiThread:
         messages = self.messages_json(with_new_reply=with_new_reply)
         return [b'data: {"type":"data-messages-snapshot","data":%b,"transient":true}\n\n' % messages]
 
-    def reply(self, reply_id: str) -> Reply | None:
+    def reply(self, message_id: str) -> Reply | None:
+        """Finds the reply that has this id, or that answers the message with it."""
         replies = (each for each in (self.live_reply, *self._entries) if isinstance(each, Reply))
-        return next((each for each in replies if each.id == reply_id), None)
+        return next((each for each in replies if message_id in (each.id, each.question_id)), None)
 
     def _encoded(self) -> list[bytes]:
         return [each.as_json() if isinstance(each, Reply) else each for each in self._entries]
@@ -154,6 +158,7 @@ class UiThread:
                 self._keep(LlmResponse(**turn, response_id=event.message_id, partial=False), event.message_id)
             case InputMessage(subagent_id=None):
                 self._entries.append(dump(_ui_input(event)))
+                self._question_id = event.message_id
                 self._reply, self._next_reply_id = None, self._next_reply_id or f"{event.message_id}-reply"
             # These may come after the next user message, which cancels what was waiting.
             case ToolResult(call_id=asked) | Answer(interrupt_id=asked) if asked in self._reply_that_asked:
@@ -174,7 +179,7 @@ class UiThread:
                 self._entries.pop()  # it came to nothing, and this is another try
             if reply_id is None:
                 reply_id, self._next_reply_id = self._next_reply_id, ""
-            self._reply = Reply(reply_id)
+            self._reply = Reply(reply_id, self._question_id)
             self._entries.append(self._reply)
         return self._reply
 

@@ -14,7 +14,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.events import LlmResponse
-from agent_events.history.reconcile import Input
+from agent_events.history.opening import Input
 from agent_events.reading.options import Options, check_options
 from agent_events.reading.reader import Reader
 from agent_events.reading.wrapping import (

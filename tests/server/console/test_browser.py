@@ -149,7 +149,7 @@ async def test_chromium_adds_to_a_full_live_page_and_moves_nothing(store):
         await page.wait_for(".text:has-text('Answer 150.')")
         assert await page.texts("[data-role=assistant] .text") == [f"Answer {n}." for n in range(5, 151)]
         assert await page.evaluate(f"{place}.getBoundingClientRect().top") == top
-        await record(store, "s", "Start again", whole_history=True)
+        await record(store, "s", "Start again", history="client")
         await page.wait("document.querySelectorAll('.entry:not(.cut)').length === 1")
         assert await page.errors() == []
 

@@ -129,7 +129,7 @@ async def test_a_transcript_shows_all_that_happened_in_order(store, client):
 async def test_what_a_regenerate_cut_off_is_marked(store, client):
     question = InputMessage(parts=(Text(text="Question"),))
     await record(store, "s", question, turn("First"), run_id="r")
-    await record(store, "s", question, turn("Second"), whole_history=True)
+    await record(store, "s", question, turn("Second"), history="client")
     session = await client.get("/console/session?id=s")
     assert re.findall(r'<article class="(.*?)"', session.text) == ["entry", "entry cut", "entry"]
     assert "goes on from 1 message." in session.text
@@ -299,7 +299,7 @@ async def test_a_session_shows_its_origin_its_branches_and_the_archive_mark(stor
     start = RunStart(session_id="s", run_id="first", forked_from="origin")
     question = InputMessage(parts=(Text(text="First question"),), is_input=True)
     await store.import_(exported("s", [start, question, turn("Answer 1."), RunEnd(outcome="completed")]))
-    await record(store, "s", "Second question", turn("Answer 2."), whole_history=True)
+    await record(store, "s", "Second question", turn("Answer 2."), history="client")
     await store.switch_branch("s", "first")
     await store.update_session("s", archived=True, metadata={"plan": "pro"})
     page = await client.get("/console/session?id=s")

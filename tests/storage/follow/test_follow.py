@@ -171,7 +171,7 @@ async def test_every_capture_reloads_as_it_was_shown(store, bus):
 async def test_the_current_branch_restores_a_regenerated_thread(store, bus):
     first, second = (InputMessage(message_id=name, parts=(Text(text=name),)) for name in ("Q1", "Q2"))
     await say(bus, "s", final("Old"), Interrupt(reason="approval"), input=[first, second])
-    await say(bus, "s", final("New"), input=[first], whole_history=True)
+    await say(bus, "s", final("New"), input=[first], history="client")
     branch = events_of(await collect(store.follow("s", branch=True)))
     restored = ag_ui_client(list(encode(branch, "ag-ui", inputs=True)))
     assert [message["content"] for message in restored["messages"]] == ["Q1", "New"]
@@ -196,7 +196,7 @@ async def test_the_branch_follows_edits_and_switches_with_all_their_events(store
 
     question = InputMessage(message_id="q", parts=(Text(text="Q"),))
     old = await say(bus, "s", *work("old"), input=[question])
-    await say(bus, "s", *work("new"), input=[question], whole_history=True)
+    await say(bus, "s", *work("new"), input=[question], history="client")
     await check("new")
     await store.switch_branch("s", old.run_id)
     await check("old")

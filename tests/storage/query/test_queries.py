@@ -154,7 +154,7 @@ async def exported(tmp_path):
     async with Store(tmp_path / "source.db") as source:
         bus = EventBus(source)
         await say(bus, "a", final("a\0😀"), owner="ann")
-        await say(bus, "a", calling("f"), input="Again", whole_history=True)
+        await say(bus, "a", calling("f"), input="Again", history="client")
         await say(
             bus, "b", delta("1", "x"), delta("2", "y"), final("y", message_id="2"), final("x", message_id="1")
         )

@@ -115,7 +115,7 @@ async def branched(bus):
     helper = final("Notes", subagent_id="helper")
     waiting = Interrupt(interrupt_id="i", reason="approval")
     await say(bus, "s", helper, final("B"), StateSnapshot(state="b"), waiting, input="b", run_id="2")
-    await say(bus, "s", final("C"), input=[first, answer, user("c")], whole_history=True, run_id="3")
+    await say(bus, "s", final("C"), input=[first, answer, user("c")], history="client", run_id="3")
 
 
 async def test_a_switch_brings_a_branch_back_with_its_state_and_approval(store, bus, branched):

@@ -130,7 +130,7 @@ async def test_a_damaged_row_is_named_and_costs_nothing_else(store, bus, databas
         assert len(await store.turns(session_id=name)) == 2
         async with bus.run(name, "More") as run:
             assert [message.text for message in run.history[2:]] == ["Kept", "More"]
-        await say(bus, name, input="Edited", whole_history=True)
+        await say(bus, name, input="Edited", history="client")
         assert len(await store.branches(name)) == 2
     lines = await collect(store.export())
     assert json.loads(lines[2 + next(n for n, line in enumerate(lines) if b"any object" in line)])["damaged"]

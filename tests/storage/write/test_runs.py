@@ -132,12 +132,10 @@ async def test_call_ids_of_earlier_runs_are_not_reused(bus):
 async def test_resent_history_makes_no_duplicates_and_an_edit_loses_nothing(store, bus, database):
     first = final("A1")
     resent = InputMessage(message_id=first.message_id, role="assistant", parts=first.parts)
-    await say(bus, "s", first, input=[user("Q1", "u1")], whole_history=True)
-    await say(bus, "s", final("A2"), input=[user("Q1", "u1"), resent, user("Q2", "u2")], whole_history=True)
+    await say(bus, "s", first, input=[user("Q1", "u1")], history="client")
+    await say(bus, "s", final("A2"), input=[user("Q1", "u1"), resent, user("Q2", "u2")], history="client")
     assert await texts(store) == ["Q1", "A1", "Q2", "A2"]
-    await say(
-        bus, "s", final("B2"), input=[user("Q1", "u1"), resent, user("Edited", "u2")], whole_history=True
-    )
+    await say(bus, "s", final("B2"), input=[user("Q1", "u1"), resent, user("Edited", "u2")], history="client")
     assert await texts(store) == ["Q1", "A1", "Edited", "B2"]
     assert await sql(database, "SELECT text FROM messages WHERE NOT on_branch ORDER BY seq") == [
         ("Q2",),
@@ -207,7 +205,7 @@ async def test_an_interrupt_outlives_a_restart_and_is_answered_once(database):
 async def test_an_interrupt_on_a_cut_branch_cannot_be_answered(bus):
     question = Interrupt(reason="approval")
     await say(bus, "s", final(), question, input=[user("Q", "u")])
-    await say(bus, "s", final(), input=[user("Q", "u")], whole_history=True)
+    await say(bus, "s", final(), input=[user("Q", "u")], history="client")
     with pytest.raises(ConflictError):
         await say(bus, "s", input=Answer(interrupt_id=question.interrupt_id))
 

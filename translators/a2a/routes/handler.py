@@ -20,8 +20,6 @@ from a2a.utils.task import validate_history_length, validate_page_size
 from agent_events.core.ids import new_id
 from agent_events.errors import ConflictError, NotFoundError
 from agent_events.events import Answer, LlmResponse
-from agent_events.history.reconcile import Opening, Sent, append
-from agent_events.history.session_state import SessionState
 from agent_events.http.errors import Refusal
 from agent_events.request import Request
 from agent_events.service.client import Client
@@ -59,17 +57,6 @@ def _history_length(
 ) -> int | None:
     validate_history_length(options)
     return options.history_length if options.HasField("history_length") else None
-
-
-def _only_new(session: SessionState, sent: Sent) -> Opening:
-    """Appends the input, or raises `ConflictError` if the session already has one of its messages.
-
-    A client's retry must not make the model answer twice.
-    """
-    for message in sent.messages:
-        if message.message_id in session.used_message_ids:
-            raise ConflictError(f"The message {message.message_id!r} was already received.")
-    return append(session, sent)
 
 
 class StoredTaskHandler(RequestHandler):
@@ -210,9 +197,7 @@ async def _start(client: Client, params: a2a.SendMessageRequest) -> LiveRun:
             raise errors.UnsupportedOperationError(message=f"The task is {latest.outcome or 'running'}.")
         message.context_id = latest.thread_id
     message.task_id, message.context_id = message.task_id or new_id(), message.context_id or new_id()
-    return await client.start(
-        message.context_id, read_request(params, "a2a"), _only_new, task_id=message.task_id
-    )
+    return await client.start(message.context_id, read_request(params, "a2a"), task_id=message.task_id)
 
 
 async def _next_run(client: Client, task_id: str, waiting: ThreadRun) -> ThreadRun:

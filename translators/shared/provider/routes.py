@@ -24,7 +24,6 @@ from agent_events.request import Request, Tool
 from agent_events.service.client import Client
 from agent_events.service.live import LiveRun
 from agent_events.service.routing import ClientRoute
-from agent_events.translators.shared.markers import is_instructions
 from agent_events.translators.shared.provider import headers
 from agent_events.translators.shared.provider.encoder import ProviderEncoder
 from agent_events.translators.shared.provider.token_estimate import estimated_tokens
@@ -78,10 +77,7 @@ class ProviderProtocol:
         )
         options = self.options(client, request, body)
         encoder = self.encoder(model=request.model, stream=request.stream, tools=tools, **options)
-        unstored = sum(
-            is_instructions(part) for first in request.messages[:1] for part in getattr(first, "parts", ())
-        )
-        run = await client.converse(request, name=headers.session_name(http.headers), unstored=unstored)
+        run = await client.converse(request, name=headers.session_name(http.headers))
         try:
             opening = await while_connected(http.receive, _opening(run, encoder, request.stream))
         except BaseException:

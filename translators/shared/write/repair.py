@@ -24,6 +24,14 @@ class Turn:
     results: dict[int, ToolResult] = field(default_factory=dict)
     """By the position of the call among the parts."""
 
+    def finish(self, result: ToolResult) -> bool:
+        """Puts a real result in place of its call's provisional one. Returns whether there was one."""
+        replaced = [
+            at for at, each in self.results.items() if each.provisional and each.call_id == result.call_id
+        ]
+        self.results.update(dict.fromkeys(replaced, result))
+        return bool(replaced)
+
 
 Entry = InputMessage | Turn | ToolResult
 """A `ToolResult` on its own is one whose call is not in the history."""
@@ -40,6 +48,8 @@ def pair(messages: Sequence[Message]) -> list[Entry]:
             if message.call_id in waiting and waiting[message.call_id][1]:
                 turn, places = waiting[message.call_id]
                 turn.results[places.popleft()] = message
+            elif entries and isinstance(last := entries[-1], Turn) and last.finish(message):
+                continue
             else:
                 entries.append(message)
         elif isinstance(message, InputMessage) and message.role != "assistant":

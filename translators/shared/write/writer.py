@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn
 from agent_events.core.json import as_text, well_formed
 from agent_events.errors import RequestError
 from agent_events.events import InputMessage, Message, ToolResult
+from agent_events.history.prompts import INSTRUCTIONS
 from agent_events.parts import (
     FREE_TEXT_ARGUMENT,
     LONGEST_NAME,
@@ -22,7 +23,7 @@ from agent_events.parts import (
     ToolCall,
 )
 from agent_events.request import Request, Tool
-from agent_events.translators.shared.markers import INSTRUCTIONS, message_fields
+from agent_events.translators.shared.markers import message_fields
 from agent_events.translators.shared.merging import merged
 from agent_events.translators.shared.metadata import without_nulls
 from agent_events.translators.shared.quoting import quoted
