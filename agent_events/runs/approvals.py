@@ -30,6 +30,7 @@ def revisions(answers: Answers, session: SessionState) -> Iterator[Revision]:
         asked.call_id: as_text(answer.approval.edited_arguments)
         for asked, answer in answers
         if answer.approval.is_given and answer.approval.edited_arguments is not None
+        if not _is_about_a_subagents_call(asked)
     }
     for _, turn in reversed(session.branch()) if edits else ():
         if isinstance(turn, LlmResponse) and any(call.call_id in edits for call in turn.calls):
@@ -40,3 +41,8 @@ def revisions(answers: Answers, session: SessionState) -> Iterator[Revision]:
                 for part in turn.parts
             )
             yield Revision(message_id=turn.message_id, message=turn.model_copy(update={"parts": parts}))
+
+
+def _is_about_a_subagents_call(asked: Interrupt) -> bool:
+    """Tells a question that is shown on the call which started a subagent. That call keeps its arguments."""
+    return isinstance(asked.payload, dict) and "subagent" in asked.payload

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from agent_events.core.json import as_text, well_formed
-from agent_events.events import Interrupt, LlmResponse, ToolResult
+from agent_events.events import Interrupt, LlmResponse, Revision, ToolResult
 from agent_events.parts import File, ToolCall
 from agent_events.reading.turn import TurnBuilder, Turns
 
@@ -138,24 +138,35 @@ class AgentRun:
         author: str | None = None,
         subagent_id: str | None = None,
         private: Iterable[str] = (),
-    ) -> None:
+    ) -> ToolResult:
         """Emits a tool's result with its call's author and privacy marks. The next turn is timed from now."""
         call_id = self.call_id(provider_id, name, author, subagent_id) or ""
         if asked := self._waiting.pop(call_id, None):
             name, author, private = asked.call.name, asked.turn.author, (*asked.turn.private, *private)
-        self._turns.emit(
-            ToolResult(
-                call_id=call_id,
-                name=name,
-                output=as_json(output),
-                files=tuple(files),
-                is_error=is_error,
-                author=author or self._turns.options.get("author"),
-                subagent_id=subagent_id,
-                private=result_marks(private, name),
-            )
+        result = ToolResult(
+            call_id=call_id,
+            name=name,
+            output=as_json(output),
+            files=tuple(files),
+            is_error=is_error,
+            author=author or self._turns.options.get("author"),
+            subagent_id=subagent_id,
+            private=result_marks(private, name),
         )
+        self._turns.emit(result)
         self._turns.request_starts()
+        return result
+
+    def revise(self, revision: Revision) -> None:
+        """Emits a revision. Of a turn's calls, only those that it still has go on waiting."""
+        self._turns.emit(revision)
+        waiting = self._waiting.items()
+        self._waiting = {key: each for key, each in waiting if each.turn.message_id != revision.message_id}
+        if isinstance(turn := revision.message, LlmResponse):
+            was_waiting = dict(waiting)
+            self._waiting |= {
+                call.call_id: Waiting(call, turn) for call in turn.calls if call.call_id in was_waiting
+            }
 
 
 def result_marks(marks: Iterable[str], tool: str | None) -> tuple[str, ...]:
