@@ -103,7 +103,17 @@ class Store(Queries):
         if not database.read_only:
             jobs += [writer.work(), writer.time_out_waits()]
             jobs += [leases.keep_renewing(writer.renew_leases), leases.keep_closing_abandoned()]
-        self._tasks = list(map(asyncio.create_task, jobs))
+        self._tasks = list(map(asyncio.create_task, [*jobs, self._release_when_the_loop_ends()]))
+
+    async def _release_when_the_loop_ends(self) -> None:
+        """Lets go of the database if nobody closes the store, as when apps share it."""
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            tasks, self._tasks = self._tasks, []
+            if tasks:
+                await self._release(tasks[:-1])
+            raise
 
     def _check_open(self) -> None:
         if not self._tasks:
@@ -117,14 +127,17 @@ class Store(Queries):
         try:
             await self._writer.drain()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            await self._database.close()
-            # Locks, events and timers belong to one loop, and the store may be opened again in another.
-            self._watcher.reset()
-            self._writer = Writer(self._database, self._watcher.wake)
-            self._opening = asyncio.Lock()
+            await self._release(tasks)
+
+    async def _release(self, tasks: list[asyncio.Task[None]]) -> None:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._database.close()
+        # Locks, events and timers belong to one loop, and the store may be opened again in another.
+        self._watcher.reset()
+        self._writer = Writer(self._database, self._watcher.wake)
+        self._opening = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return await self.open()

@@ -1,8 +1,8 @@
 """The ASGI app."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Literal
+from typing import Any, Concatenate, ParamSpec
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -12,141 +12,106 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from agent_events.core.limits import MIB, Limits
 from agent_events.core.registry import ROUTES
-from agent_events.core.transform import Transforms
 from agent_events.frameworks.detect import as_agent
-from agent_events.history.reconcile import History
 from agent_events.http.responses import json_response
 from agent_events.runs.agent import Agent, FunctionAgent
 from agent_events.runs.bus import EventBus
-from agent_events.server.access import Access, Authenticate
+from agent_events.server.access import Access
 from agent_events.server.console import console_routes
 from agent_events.server.errors import HANDLERS
 from agent_events.server.middleware import HEALTH_ROUTE, Guard
-from agent_events.service.policy import Policy
+from agent_events.server.settings import DEFAULT_DB, AppSettings
+from agent_events.server.shutdown import Shutdown
 from agent_events.service.service import Service
 from agent_events.storage import Store
 from agent_events.storage.db.database import Target
 
-DRAIN_SECONDS = 20
+P = ParamSpec("P")
+
+
+def _typed_as(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
+    """Tells type checkers and editors that a constructor takes the model's fields as its arguments."""
+    return lambda constructor: constructor
 
 
 class App:
     """Serves an agent to chat UIs, A2A and the providers' clients, with stored sessions and the console.
 
     `agent` is a framework's object, an `Upstream`, a `RemoteAgent`, or `async def agent(run)`. With None, the
-    app is the console alone.
+    app is the console alone. `db` is a database, or a `Store`, which stays open for its maker to close. The
+    other arguments are the fields of `AppSettings`, and `docs/server.md` explains them.
 
-    Serve it, or mount it in Starlette or FastAPI and give that app `lifespan=app.lifespan`, so that runs
-    drain and the store is flushed at shutdown. `docs/server.md` explains the settings.
+    Serve it, or mount it in Starlette or FastAPI and give that app `lifespan=app.lifespan`.
     """
 
-    def __init__(
-        self,
-        agent: object,
-        db: Target | Store = "agent-events.db",
-        *,
-        name: str = "agent-events",
-        description: str = "An agent served by agent-events.",
-        token: str | None = None,
-        authenticate: Authenticate | None = None,
-        hosts: Collection[str] = (),
-        origins: Collection[str] = (),
-        max_body: int = 64 * MIB,
-        max_runs: int = 2000,
-        drain_seconds: float = DRAIN_SECONDS,
-        max_owner_runs: int = 100,
-        max_messages: int = 20_000,
-        max_parts: int = 10_000,
-        max_values: int = 500_000,
-        history: History = "server",
-        on_busy: Literal["reject", "interrupt"] | None = None,
-        on_disconnect: Literal["continue", "cancel"] = "continue",
-        filters: Transforms = None,
-        view: Transforms = None,
-        view_for: Callable[[str | None], Transforms] | None = None,
-        routes: Collection[str] | None = None,
-        card: Mapping[str, Any] | None = None,
-        limits: Limits | None = None,
-    ) -> None:
-        agent = as_agent(agent)
-        if not (agent is None or callable(agent)):
-            raise TypeError(
-                f"Expected a framework's agent or a function that takes a Run, not {type(agent).__name__}."
-            )
-        served = agent if agent is None or isinstance(agent, Agent) else FunctionAgent(agent)
-        store = db if isinstance(db, Store) else Store(db, read_only=agent is None)
-        policy = Policy(
-            history=history,
-            on_busy=on_busy,
-            on_disconnect=on_disconnect,
-            name=name,
-            description=description,
-            card=card,
-            token=token,
-            view_for=view_for,
-            max_owner_runs=max_owner_runs,
-            max_parts=max_parts,
-            max_values=max_values,
-            view=view,
-            max_runs=max_runs,
-            max_messages=max_messages,
-            drain_seconds=drain_seconds,
-        )
-        self._service = service = Service(
-            served, store, EventBus(store, filters=filters, limits=limits), policy
-        )
-        self.bus = service.bus
+    @_typed_as(AppSettings)
+    def __init__(self, agent: object, db: Target | Store = DEFAULT_DB, **arguments: Any) -> None:
+        self.settings = settings = AppSettings.from_arguments({"agent": agent, "db": db, **arguments})
+        self.store = db if isinstance(db, Store) else Store(db, read_only=agent is None)
+        self.bus = EventBus(self.store, filters=settings.filters, limits=settings.limits)
         """Subscribe here to hear every run of this worker."""
-        access = Access(token, authenticate, hosts, origins)
-        offered = [*ROUTES, "console"]
-        # On the provider routes a client chooses the system prompt, so end users get them only if named.
-        usual = [word for word in offered if not (authenticate and word == "providers")]
-        chosen = ["console"] if agent is None else usual if routes is None else _chosen(routes, offered)
+        self._service = service = Service(_served(agent), self.store, self.bus, settings)
+        self._shutdown = Shutdown(service.drain)
         self.routes: list[BaseRoute] = [Route(HEALTH_ROUTE, self._health)]
-        for word in chosen:
-            self.routes += console_routes(store) if word == "console" else ROUTES.load(word)(policy)
-        middleware = [Middleware(Guard, access, max_body, service)]
-        if origins:
-            cors = Middleware(
-                CORSMiddleware,
-                allow_origins=list(origins),
-                allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
-                allow_headers=["*"],
-                allow_credentials="*" not in origins,
-                expose_headers=["retry-after", "request-id", "x-request-id"],
-            )
-            middleware.insert(0, cors)
+        for name in _route_groups(settings):
+            self.routes += console_routes(self.store) if name == "console" else ROUTES.load(name)(settings)
+        access = Access(settings.token, settings.authenticate, settings.hosts, settings.origins)
         self._app = Starlette(
             routes=self.routes,
-            middleware=middleware,
+            middleware=[*_cors(settings), Middleware(Guard, access, settings.max_body, service)],
             exception_handlers=HANDLERS,
             lifespan=lambda app: self.lifespan(app),
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
+        serving = self._app(scope, receive, send)
+        await (self._shutdown.serve(serving) if scope["type"] == "http" else serving)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Opens the store at start-up. At shutdown, it drains the runs and closes what the app has made."""
         await self._service.open()
         try:
-            yield
+            with self._shutdown.in_lifespan():
+                yield
         finally:
-            await self._service.close()
+            try:
+                await self._service.close()
+            finally:
+                if self.store is not self.settings.db:
+                    await self.store.close()
 
     async def _health(self, request: Request) -> Response:
         self._service.check_serving()
-        await self._service.store.ping()
+        await self.store.ping()
         return json_response({"status": "ok"})
 
 
-def _chosen(routes: Collection[str], offered: Collection[str]) -> list[str]:
-    """Lists the groups of routes to serve. A string may name several, with commas."""
-    words = {
-        word.strip() for each in ([routes] if isinstance(routes, str) else routes) for word in each.split(",")
-    }
-    if unknown := words.difference(offered):
+def _served(given: object) -> Agent | None:
+    agent = as_agent(given)
+    return agent if agent is None or isinstance(agent, Agent) else FunctionAgent(agent)
+
+
+def _route_groups(settings: AppSettings) -> list[str]:
+    offered = [*ROUTES, "console"]
+    if settings.agent is None:
+        return ["console"]
+    if settings.routes is None:
+        # On the provider routes a client chooses the system prompt, so end users get them only if named.
+        return [name for name in offered if not (settings.authenticate and name == "providers")]
+    if unknown := set(settings.routes).difference(offered):
         raise ValueError(f"Unknown routes {min(unknown)!r}. Choose from: {', '.join(offered)}.")
-    return [word for word in offered if word in words]
+    return [name for name in offered if name in settings.routes]
+
+
+def _cors(settings: AppSettings) -> list[Middleware]:
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=list(settings.origins),
+        allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
+        allow_headers=["*"],
+        allow_credentials="*" not in settings.origins,
+        expose_headers=["retry-after", "request-id", "x-request-id"],
+    )
+    return [cors] if settings.origins else []

@@ -1,42 +1,79 @@
 """The settings that say how requests and runs are served. `docs/server.md` explains them."""
 
+import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
-from agent_events.core.transform import Chain, Transforms
+from pydantic import NonNegativeFloat, PositiveInt, field_validator
+
+from agent_events.core.settings import Group, Settings, Words, setting, words
+from agent_events.core.transform import Chain
+
+if TYPE_CHECKING:
+    from agent_events.core.transform import Transforms
+else:  # pydantic cannot read this type
+    Transforms = Any
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
-    name: str
-    description: str
-    card: Mapping[str, Any] | None
-    token: str | None
-    history: Literal["client", "server"]
-    on_busy: Literal["reject", "interrupt"] | None
-    on_disconnect: Literal["continue", "cancel"]
-    view: Transforms
-    view_for: Callable[[str | None], Transforms] | None
-    max_runs: int
-    max_owner_runs: int
-    max_messages: int
-    max_parts: int
-    max_values: int
-    drain_seconds: float
+def _hiding(kinds: list[str]) -> Transforms:
+    from agent_events.privacy.hiding import Hide
 
-    def __post_init__(self) -> None:
-        choices = {
-            "history": ("client", "server"),
-            "on_busy": ("reject", "interrupt", None),
-            "on_disconnect": ("continue", "cancel"),
-        }
-        for name, allowed in choices.items():
-            if (given := getattr(self, name)) not in allowed:
-                raise ValueError(
-                    f"Unknown {name} {given!r}. Choose from: {', '.join(filter(None, allowed))}."
-                )
+    return Hide(*words(kinds))
+
+
+def _read_card(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"The card {path} is not JSON: {error}") from error
+
+
+class Policy(Settings):
+    """The service's share of the settings of `App`. `core/settings.py` says how to add one."""
+
+    token: str | None = setting(None, Group.COMMON, "The secret that every client must send.", repr=False)
+
+    view: Transforms = setting(
+        None,
+        Group.PRIVACY,
+        "Keeps these from clients: reasoning,tool-args,tool-results.",
+        flag="hide",
+        takes=Words,
+        read=_hiding,
+    )
+    view_for: Callable[[str | None], Transforms] | None = setting(
+        None, Group.PRIVACY, "Gives the view for an owner."
+    )
+
+    history: Literal["client", "server"] = setting("server", Group.THREADS, "Who owns a thread's history.")
+    on_busy: Literal["reject", "interrupt"] | None = setting(
+        None, Group.THREADS, "A message on a busy thread. It interrupts, unless the history is the client's."
+    )
+    on_disconnect: Literal["continue", "cancel"] = setting(
+        "continue", Group.THREADS, "A run whose client has left."
+    )
+
+    max_runs: PositiveInt = setting(2000, Group.LIMITS, "Live runs for each worker.")
+    max_owner_runs: PositiveInt = setting(100, Group.LIMITS, "Live runs of one owner, for each worker.")
+    max_messages: PositiveInt = setting(20_000, Group.LIMITS, "Messages in one request.")
+    max_parts: PositiveInt = setting(10_000, Group.LIMITS, "Parts in one message.")
+    max_values: PositiveInt = setting(500_000, Group.LIMITS, "JSON values in one request.")
+
+    name: str = setting("agent-events", Group.PROCESS, "On the A2A card and in /v1/models.")
+    description: str = setting("An agent served by agent-events.", Group.PROCESS, "What the agent does.")
+    card: Mapping[str, Any] | None = setting(
+        None, Group.PROCESS, "A JSON file with fields of the A2A card.", takes=Path, read=_read_card
+    )
+    drain_seconds: NonNegativeFloat = setting(
+        20, Group.PROCESS, "Seconds that runs get to finish at shutdown.", flag="drain"
+    )
+
+    @field_validator("view")
+    @classmethod
+    def _is_a_transform(cls, view: Transforms) -> Transforms:
         try:
-            Chain(self.view)
+            Chain(view)
         except TypeError as error:
             raise TypeError(f"{error} Give a function of the owner as view_for.") from None
+        return view

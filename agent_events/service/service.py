@@ -67,10 +67,10 @@ class Service:
         await self.bus.drain()
 
     async def close(self) -> None:
+        """Drains, and closes the agent. The store is its maker's to close."""
         try:
             await self.drain()
         finally:
             if self.agent:
                 await self.agent.aclose()
-            await self.store.close()
             self._is_open, self._draining = False, None

@@ -63,7 +63,7 @@ async def test_its_limits_hold_for_every_turn(serve):
     assert "turn_bytes=1000" in (await http.post("/ag-ui", json=run_input())).text
 
 
-@pytest.mark.parametrize("name", ["history", "on_busy", "on_disconnect", "provider_sessions", "routes"])
+@pytest.mark.parametrize("name", ["history", "on_busy", "on_disconnect", "routes"])
 def test_an_unknown_choice_is_named(name):
     with pytest.raises(ValueError, match=f"Unknown {name} 'other'. Choose from"):
         App(lambda run: None, "unopened.db", **{name: "other"})
@@ -76,7 +76,7 @@ def test_an_unknown_choice_is_named(name):
         (["--replay", MIXED, "--host", "0.0.0.0"], "neither --token nor --auth"),
         (["--replay", "missing.sse"], "missing.sse"),
         (["--agent", "missing:agent"], "module:function"),
-        (["--agent", "os:sep"], "not str"),
+        (["--agent", "os:sep"], "A str is neither"),
         (["--upstream", "localhost:8080"], "http://"),
         (["--upstream", "http://localhost", "--dialect", "x"], "mistral"),
         (["--upstream", "http://localhost", "--protocol", "a2a", "--model", "m"], "--model is for a model"),
@@ -85,6 +85,12 @@ def test_an_unknown_choice_is_named(name):
         (["--replay", MIXED, "--hide", "thoughts"], "reasoning"),
         (["--replay", MIXED, "--limit", "size=1"], "turn_bytes"),
         (["--replay", MIXED, "--card", MIXED], "is not JSON"),
+        (["--replay", MIXED, "--history", "mine"], "Unknown --history 'mine'. Choose from: client, server."),
+        (["--replay", MIXED, "--max-runs", "0"], "Bad --max-runs"),
+        (["--replay", MIXED, "--port", "http"], "Bad --port"),
+        (["--replay", MIXED, "--auth", "os:sep"], "is not a function"),
+        (["--replay", MIXED, "--store-setting", "read_only=1"], "commit_timeout"),
+        (["--replay", MIXED, "--reload", "--workers", "2"], "one worker"),
     ],
 )
 def test_a_mistake_in_the_flags_is_named(flags, cause, tmp_path, monkeypatch):
@@ -96,7 +102,7 @@ def test_a_mistake_in_the_flags_is_named(flags, cause, tmp_path, monkeypatch):
 async def test_the_flags_reach_the_app(model, serve, tmp_path, monkeypatch):
     chosen = []
     monkeypatch.setattr(worker, "check", chosen.append)
-    monkeypatch.setattr(worker, "run", id)
+    monkeypatch.setattr(worker, "run", lambda settings, flags: None)
     flags = [
         "--upstream",
         model.url,
@@ -112,7 +118,8 @@ async def test_the_flags_reach_the_app(model, serve, tmp_path, monkeypatch):
     CliRunner().invoke(command, ["serve", *flags], catch_exceptions=False)
     [settings] = chosen
     messages = [{"role": "system", "content": "Obey."}, {"role": "user", "content": "PIN 1234"}]
-    async with serving(App(settings.agent(), settings.store(), **settings.app_arguments())) as url:
+    app = App(**settings.app_arguments())
+    async with app.store, serving(app) as url:
         answer = await (await serve()).post(f"{url}/ag-ui", json=run_input() | {"messages": messages})
     [asked] = model.requests
     assert (asked.body["temperature"], asked.headers["x-team"]) == (0.5, "blue")

@@ -1,152 +1,121 @@
-"""Turns the flags of `serve` and `console` into an agent, a store and the arguments of `App`.
+"""The flags of `serve`: the arguments of `App`, and those that make its agent, its store and its process."""
 
-A flag that was not given is passed on to none of them, so each default stands in one place.
-"""
-
-import json
-import re
-import sys
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import fields
+from collections.abc import Callable
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from agent_events.agents import RemoteAgent, Upstream
-from agent_events.agents.remote import PROTOCOLS as REMOTE_PROTOCOLS
-from agent_events.agents.replay import Replay
-from agent_events.core.json import parse
-from agent_events.core.limits import Limits
-from agent_events.storage import Store
-from agent_events.storage.settings import Settings as StoreSettings
-from agent_events.transforms import Hide, Redact
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-_OF_A_MODEL = ("model", "dialect", "markup", "think", "provider", "drop_field", "set_field", "cap_field")
-_AS_IN_APP = (
-    "name",
-    "description",
-    "token",
-    "routes",
-    "history",
-    "on_busy",
-    "on_disconnect",
-)
+from agent_events.core.registry import MARKUPS
+from agent_events.core.settings import Group, Import, Settings, json_values, numbers_for, setting
+from agent_events.server.settings import DEFAULT_DB, AppSettings
+
+if TYPE_CHECKING:
+    from agent_events.storage import Store
 
 
-class Settings:
-    """The flags, by the names of their parameters. They are plain JSON, so that a worker can inherit them."""
+class _Calling(Settings):
+    """The arguments that `Upstream` and `RemoteAgent` share. One that is not given keeps their default."""
 
-    def __init__(self, flags: Mapping[str, Any]) -> None:
-        self.flags = {name: value for name, value in flags.items() if value not in (None, [], ())}
+    protocol: str | None = setting(
+        None, Group.COMMON, "openai-chat (the default), openai-responses, anthropic, gemini, ag-ui or a2a."
+    )
+    key: str | None = setting(
+        None, Group.UPSTREAM, "Best set by the variable.", flag="upstream-key", repr=False
+    )
+    key_header: str | None = setting(
+        None, Group.UPSTREAM, "The key's header, where the URL does not tell it.", flag="upstream-key-header"
+    )
+    headers: dict[str, str] | None = setting(
+        None, Group.UPSTREAM, "A header for every request.", flag="upstream-header", repr=False
+    )
+    timeout: PositiveFloat | None = setting(None, Group.UPSTREAM, "Seconds of silence that fail a turn: 300.")
 
-    def agent(self) -> Any:
-        if "upstream" in self.flags:
-            return self._upstream()
-        if files := self.flags.get("replay"):
-            return Replay(list(map(Path, files)), **self._given("markup", "think", delay="replay_delay"))
-        return self._loaded("agent")
 
-    def store(self) -> Store:
-        read_only = self.flags.keys().isdisjoint(("agent", "upstream", "replay"))
-        settings = self._given("table_prefix", "lease", "prices") | self._numbers(
-            "store_setting", StoreSettings
-        )
-        return Store(self.flags["db"], read_only=read_only, **settings)
+class _Reading(Settings):
+    """The arguments that `Upstream` and `Replay` share."""
+
+    markup: str | None = setting(None, Group.MODEL, f"Calls written as text: {', '.join(MARKUPS)}.")
+    think: Literal["tags", "open"] | None = setting(
+        None, Group.MODEL, "Reasoning written as text. It is open if the prompt opens the tag."
+    )
+
+
+class _Asking(_Reading):
+    """The arguments that only a model takes."""
+
+    model: str | None = setting(None, Group.COMMON, "Overrides the model that a client names.")
+    provider: str | None = setting(None, Group.MODEL, "Names the provider in spans and prices.")
+    dialect: str | None = setting(
+        None, Group.MODEL, "openai (the default), engine, deepseek, kimi, mistral, openrouter or gemini."
+    )
+    set_fields: dict[str, Any] | None = setting(
+        None, Group.MODEL, "Sets a path in each request to a JSON value.", flag="set-field", read=json_values
+    )
+    cap_fields: dict[str, Any] | None = setting(
+        None, Group.MODEL, "Lowers the number at a path to this one.", flag="cap-field", read=json_values
+    )
+    drop_fields: list[str] | None = setting(None, Group.MODEL, "A path to leave out.", flag="drop-field")
+
+
+class _Storing(Settings):
+    """The arguments of `Store` that have a flag of their own."""
+
+    table_prefix: str = setting("", Group.STORE, "What the names of our tables begin with.")
+    prices: Path | None = setting(None, Group.STORE, "A JSON file with your own prices by model.")
+    lease: float | None = setting(None, Group.STORE, "Seconds until a worker counts as dead: 30.", ge=0.5)
+
+
+class ServeSettings(AppSettings, _Calling, _Asking, _Storing):
+    agent: object = setting(
+        None, Group.COMMON, "Serves a framework's agent, or a function of a Run.", takes=Import
+    )
+    upstream: str | None = setting(None, Group.COMMON, "Serves the model's API or remote agent at this URL.")
+    db: str = setting(DEFAULT_DB, Group.COMMON, "A SQLite file or a PostgreSQL URL.", repr=False)
+    host: str = setting("127.0.0.1", Group.COMMON, "Beyond loopback, --token or --auth is required.")
+    port: int = setting(8000, Group.COMMON, "0 picks a free one.", ge=0, le=65535)
+    reload: bool = setting(False, Group.COMMON, "Restarts when a Python file below this folder changes.")
+
+    key_function: Callable[[], Any] | None = setting(
+        None, Group.UPSTREAM, "Gives the current key, for one that expires.", flag="upstream-key-function"
+    )
+    replay: list[Path] | None = setting(None, Group.UPSTREAM, "Serves a captured stream in a model's place.")
+    replay_delay: NonNegativeFloat = setting(0, Group.UPSTREAM, "Seconds between replayed frames.")
+    store_setting: dict[str, str] = setting({}, Group.STORE, "Any other, such as commit_timeout=5.")
+    workers: PositiveInt = setting(1, Group.PROCESS, "Processes, which share the database.")
+
+    @model_validator(mode="after")
+    def _reloads_one_worker(self) -> Self:
+        if self.reload and self.workers > 1:
+            raise ValueError("--reload works with one worker only.")
+        return self
 
     def app_arguments(self) -> dict[str, Any]:
-        flags = self.flags
-        hidden = [word.strip() for words in flags.get("hide", ()) for word in words.split(",")]
-        return {
-            **self._given(*_AS_IN_APP, "max_runs", "max_messages", "max_body"),
-            **self._given(origins="allow_origin", drain_seconds="drain"),
-            "authenticate": self._function("auth"),
-            "hosts": [flags["host"], *flags.get("allow_host", ())],
-            "filters": Redact(*flags["redact"]) if "redact" in flags else None,
-            "view": Hide(*hidden) if hidden else None,
-            "card": self._card(),
-            "limits": Limits(**self._numbers("limit", Limits)),
-        }
+        made = {"agent": self._made_agent(), "db": self.store(), "hosts": [self.host, *self.hosts]}
+        return self.given(AppSettings) | made
 
-    def _upstream(self) -> Any:
-        url = self.flags["upstream"]
-        http: dict[str, Any] = self._given("protocol", "timeout", key_header="upstream_key_header") | {
-            "key": self._function("upstream_key_function") or self.flags.get("upstream_key"),
-            "headers": self._pairs("upstream_header"),
-        }
-        if http.get("protocol") in REMOTE_PROTOCOLS:
-            for name in self._given(*_OF_A_MODEL):
-                raise ValueError(
-                    f"{_flag(name)} is for a model, and {http['protocol']} is an agent's protocol."
-                )
-            return RemoteAgent(url, **http)
-        return Upstream(
-            url,
-            **http,
-            **self._given("model", "dialect", "markup", "think", "provider", drop_fields="drop_field"),
-            set_fields=self._values("set_field"),
-            cap_fields=self._values("cap_field"),
-        )
+    def store(self) -> "Store":
+        from agent_events.storage import Store
+        from agent_events.storage.settings import Settings as StoreSettings
 
-    def _given(self, *same: str, **renamed: str) -> dict[str, Any]:
-        """Returns those of the flags that were given, under the names of the arguments that they set."""
-        names = {name: name for name in same} | renamed
-        return {argument: self.flags[name] for argument, name in names.items() if name in self.flags}
+        settings = self.given(_Storing) | numbers_for(StoreSettings, self.store_setting)
+        is_console = self.agent is None and not (self.upstream or self.replay)
+        return Store(self.db, read_only=is_console, **settings)
 
-    def _pairs(self, name: str) -> dict[str, str]:
-        pairs = [re.split("[=:]", given, maxsplit=1) for given in self.flags.get(name, ())]
-        if any(len(pair) < 2 for pair in pairs):  # it may hold a secret, so it is not quoted
-            raise ValueError(f"{_flag(name)} takes NAME=VALUE.")
-        return {key.strip(): value.strip() for key, value in pairs}
+    def _made_agent(self) -> object:
+        from agent_events.agents.remote import PROTOCOLS, RemoteAgent
+        from agent_events.agents.replay import Replay
+        from agent_events.agents.upstream import Upstream
 
-    def _values(self, name: str) -> dict[str, Any]:
-        """Reads NAME=VALUE, where the value is JSON or else a string."""
-        values: dict[str, Any] = self._pairs(name)
-        for key, text in values.items():
-            with suppress(ValueError):
-                values[key] = parse(text, allow_nan=False)
-        return values
-
-    def _numbers(self, name: str, kind: Any) -> dict[str, Any]:
-        """Reads NAME=NUMBER, for the fields of a dataclass."""
-        allowed: Collection[str] = [field.name for field in fields(kind)]
-        values = self._values(name)
-        for key, value in values.items():
-            if key not in allowed or not isinstance(value, int | float):
-                raise ValueError(f"{_flag(name)} takes NAME=NUMBER, for one of: {', '.join(allowed)}.")
-        return values
-
-    def _card(self) -> Any:
-        if "card" not in self.flags:
-            return None
-        try:
-            card = json.loads(Path(self.flags["card"]).read_bytes())
-        except ValueError as error:
-            raise ValueError(f"The card {self.flags['card']} is not JSON: {error}") from error
-        if not isinstance(card, dict):
-            raise ValueError(f"The card {self.flags['card']} is not a JSON object.")
-        return card
-
-    def _function(self, name: str) -> Any:
-        if (found := self._loaded(name)) is not None and not callable(found):
-            raise ValueError(f"{self.flags[name]!r} is not a function.")
-        return found
-
-    def _loaded(self, name: str) -> Any:
-        if (path := self.flags.get(name)) is None:
-            return None
-        if "" not in sys.path:
-            sys.path.insert(0, "")
-        try:
-            found = resolve_name(path)
-        except (ImportError, AttributeError, ValueError) as error:
+        if self.replay:
+            return Replay(self.replay, delay=self.replay_delay, **self.given(_Reading))
+        if not self.upstream:
+            return self.agent
+        calling: dict[str, Any] = self.given(_Calling) | {"key": self.key_function or self.key}
+        if self.protocol not in PROTOCOLS:
+            return Upstream(self.upstream, **calling, **self.given(_Asking))
+        for name in self.given(_Asking):
             raise ValueError(
-                f"Cannot load {path!r}, which should be module:function or module:object: {error}"
-            ) from error
-        if found is None:
-            raise ValueError(f"{path!r} is None.")
-        return found
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+                f"{self.flags()[name].name} is for a model, and {self.protocol} is for an agent."
+            )
+        return RemoteAgent(self.upstream, **calling)
