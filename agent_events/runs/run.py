@@ -23,6 +23,7 @@ from agent_events.events import (
     Interrupt,
     LlmResponse,
     Message,
+    Revision,
     RunEnd,
     RunStart,
     StatePatch,
@@ -47,6 +48,7 @@ from agent_events.runs.run_state import Phase
 from agent_events.runs.store_protocol import SessionStore
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES, Subscription
 from agent_events.runs.tools import is_async
+from agent_events.runs.values import Values
 
 Hook = Callable[["Run"], Awaitable[object]]
 T = TypeVar("T")
@@ -115,6 +117,8 @@ class Run:
         self.turn_hooks: list[Hook] = []
         """Awaited with the run at each `before_turn`."""
         self._request = request
+        self._store = store
+        self._filters = sent.filters
         self.limits = limits
         """The bounds on each of the run's streams."""
         self._life = Lifecycle(self, start, owner, dispatcher, store, sent, reconcile)
@@ -297,6 +301,21 @@ class Run:
                 await self.publish(Checkpoint(value=value, ids=ids))
             for hook in self.step_hooks:
                 await hook(self)
+
+    def values(self, space: str, *, is_common: bool = False) -> Values:
+        """Gives values that outlast the thread: the owner's, or with `is_common` those of all owners."""
+        return Values(self._store, space, None if is_common else self.owner, self._filters)
+
+    async def withdraw_subagents(self, call_id: str) -> None:
+        """Withdraws the messages of the subagents that worked for a call, as when its result is masked."""
+        subagents: set[str | None] = set()
+        for _, event in self._life.state.session.branch():
+            if isinstance(event, SubagentStart) and (
+                event.call_id == call_id or event.parent_id in subagents
+            ):
+                subagents.add(event.subagent_id)
+            elif isinstance(event, Message) and event.subagent_id in subagents:
+                await self.publish(Revision(message_id=event.message_id))
 
     async def pause(self, *interrupts: Interrupt, pending: Iterable[str] | None = None) -> None:
         """Publishes the questions. Once the agent returns, the run ends as waiting for their answers.
