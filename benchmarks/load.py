@@ -46,7 +46,7 @@ def stairs(ramp: float, step: int) -> Plan:
     ]
 
 
-class Turn:
+class TimedTurn:
     def __init__(self, times: list[float]) -> None:
         self.times = times
         self.words: list[str] = []
@@ -86,7 +86,7 @@ def percentile_ms(seconds: Iterable[float], share: float) -> float:
     return 1000 * ordered[int(share * (len(ordered) - 1))]
 
 
-async def watch_journal(file: str, turns: dict[str, Turn], lags: list[float]) -> None:
+async def watch_journal(file: str, turns: dict[str, TimedTurn], lags: list[float]) -> None:
     """Notes, for one live turn after another, the age of the oldest chunk that a crash would lose."""
     newest = """SELECT body FROM run_journal WHERE session_id = (SELECT id FROM sessions WHERE title = ?)
         ORDER BY tick DESC LIMIT 1"""
@@ -101,7 +101,7 @@ async def watch_journal(file: str, turns: dict[str, Turn], lags: list[float]) ->
 
 async def measure(plan: Plan, db: str | None = None, workers: int = 1) -> tuple[Result, float, float]:
     """Also gives the CPU seconds and the peak megabytes of the servers. With no `db`, there are none."""
-    turns: dict[str, Turn] = {}
+    turns: dict[str, TimedTurn] = {}
     lags: list[float] = []
     route = ROUTES["ag-ui" if db else "chat"]
     async with AsyncExitStack() as stack:
@@ -112,7 +112,7 @@ async def measure(plan: Plan, db: str | None = None, workers: int = 1) -> tuple[
         ports = itertools.cycle([server.port for server in servers] or [port])
         cpu, began = -sum(server.cpu_seconds() for server in servers), time.monotonic() + 0.2
         for number in range(STREAMS):
-            turns[f"stream-{number}"] = Turn([began + at for at in plan(number / STREAMS)])
+            turns[f"stream-{number}"] = TimedTurn([began + at for at in plan(number / STREAMS)])
         gc.disable()  # a pause of ours would count against the server
         stack.callback(gc.enable)
         if db and "://" not in db:

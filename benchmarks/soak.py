@@ -22,7 +22,7 @@ from benchmarks.loopback import Answer, Reply, model, send
 from benchmarks.routes import ROUTES
 from benchmarks.served import Server, serving, stored_turns, verdict
 from benchmarks.soak_limits import large_body, play_past
-from benchmarks.soak_turns import CLIENTS, ENDINGS, Turn
+from benchmarks.soak_turns import CLIENTS, ENDINGS, PlannedTurn
 from tests.support import postgres
 
 PATIENCE, ROUNDS, MAX_RUNS = 60, 3, 20
@@ -58,15 +58,15 @@ async def eventually(condition: Callable[[], Awaitable[bool]]) -> bool:
     return is_true
 
 
-def on_every_route(copies: int = 2, **traits: Any) -> list[Turn]:
-    return [Turn(route, **traits) for route in ROUTES for _ in range(copies)]
+def on_every_route(copies: int = 2, **traits: Any) -> list[PlannedTurn]:
+    return [PlannedTurn(route, **traits) for route in ROUTES for _ in range(copies)]
 
 
 class Soak:
     def __init__(self, folder: str) -> None:
         self.is_sound = True
         self._folder = folder
-        self._turns: dict[str, Turn] = {}
+        self._turns: dict[str, PlannedTurn] = {}
         self._model_port = 0
 
     async def run(self, part: Callable[["Soak"], Awaitable[None]]) -> None:
@@ -83,17 +83,17 @@ class Soak:
         self.is_sound &= is_met
         print(f"{figure}; target {target}: {verdict(is_met)}", flush=True)
 
-    def _ask(self, server: Server, turns: list[Turn]) -> Awaitable[object]:
+    def _ask(self, server: Server, turns: list[PlannedTurn]) -> Awaitable[object]:
         self._turns |= {turn.prompt: turn for turn in turns}
         return asyncio.gather(*(turn.ask(server.port) for turn in turns))
 
-    async def _begin(self, server: Server, turns: list[Turn]) -> Awaitable[object]:
+    async def _begin(self, server: Server, turns: list[PlannedTurn]) -> Awaitable[object]:
         """Returns once the model has sent all but the endings."""
         asking = self._ask(server, turns)
         await asyncio.gather(*(turn.has_spoken.wait() for turn in turns))
         return asking
 
-    async def _judge(self, title: str, db: str, turns: list[Turn], *more: str) -> None:
+    async def _judge(self, title: str, db: str, turns: list[PlannedTurn], *more: str) -> None:
         async with Store(db, read_only=True) as store:
 
             async def has_no_live_run() -> bool:
@@ -138,7 +138,9 @@ class Soak:
             for _ in range(ROUNDS):
                 # With no pause, the whole answer and its ending are in the server's first read.
                 for pause, client in itertools.product((0, 0.02), CLIENTS):
-                    crowd = [Turn(*way, client, pause=pause) for way in itertools.product(ROUTES, ENDINGS)]
+                    crowd = [
+                        PlannedTurn(*way, client, pause=pause) for way in itertools.product(ROUTES, ENDINGS)
+                    ]
                     asking.append(await self._begin(server, crowd))
                     turns += crowd
             await asyncio.gather(*asking)

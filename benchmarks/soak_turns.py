@@ -35,7 +35,7 @@ _numbers = itertools.count()
 
 
 @dataclass
-class Turn:
+class PlannedTurn:
     route: str
     ending: str = "finishes"
     client: str = "reads"

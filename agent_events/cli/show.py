@@ -10,7 +10,7 @@ from agent_events.cli.lists import SESSION_TABLE, TURN_CSV, session_for_people, 
 from agent_events.cli.operating import with_store
 from agent_events.cli.tables import Row, one_line, print_json, print_rows, print_table
 from agent_events.cli.terminal import Db, TablePrefix, escaped, fail, write_data, write_frames
-from agent_events.cli.transcript import Transcript, message_fields, with_whole_turns
+from agent_events.cli.transcript import EventPrinter, message_fields, with_whole_turns
 from agent_events.core import registry
 from agent_events.core.json import as_text
 from agent_events.core.jsonl import write_event
@@ -43,7 +43,7 @@ def find(
     for turn in found:
         place = f"== session {turn.session_id} · run {turn.run_id} · {turn.created_at:%Y-%m-%d %H:%M:%SZ}"
         print(one_line(f"{place} · trace {turn.trace_id}" if turn.trace_id else place))
-        transcript = Transcript([turn])
+        transcript = EventPrinter([turn])
         transcript.print(turn.message)
         transcript.close()
 
@@ -73,7 +73,7 @@ def show(
     if session["metadata"]:
         print(one_line(f"metadata: {as_text(session['metadata'])}"))
     print()
-    transcript = Transcript(stored)
+    transcript = EventPrinter(stored)
     for event in events:
         transcript.print(event)
     transcript.close()
@@ -113,7 +113,7 @@ def tail(
     """Print a session as it is written, until no run is live."""
 
     async def follow(store: "Store") -> None:
-        transcript = Transcript()
+        transcript = EventPrinter()
         async for place, event in store.follow(
             session_id, run_id=run_id, cursor=cursor, owner=owner, wait=wait
         ):

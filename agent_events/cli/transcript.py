@@ -64,7 +64,7 @@ def message_fields(message: Message) -> dict[str, Any]:
     return {"id": message.message_id, "role": message.role, "text": text} | message.model_dump(mode="json")
 
 
-class Transcript:
+class EventPrinter:
     """Prints events as they come. Stored text is indented, so it cannot pass for a heading."""
 
     def __init__(self, stored: Iterable["StoredMessage"] = ()) -> None:

@@ -39,7 +39,7 @@ from agent_events.privacy.hidden import (
 
 
 @dataclass(slots=True)
-class _Turn:
+class _HiddenTurn:
     sent: Progress = field(default_factory=Progress)
     has_deltas: bool = False
     announced: set[str] = field(default_factory=set)
@@ -68,7 +68,7 @@ class Hide:
     def __init__(self, *words: str, authors: str | Iterable[str] = ()) -> None:
         self._words = tuple(map(checked_word, words))
         self._authors = {authors} if isinstance(authors, str) else set(authors)
-        self._turns: dict[str, _Turn] = {}
+        self._turns: dict[str, _HiddenTurn] = {}
         self._marked: dict[str, OfCall] = {}
         self._viewed: dict[str, OfCall] = {}
         self._client_calls: set[str] = set()
@@ -135,7 +135,7 @@ class Hide:
         if not (event.private or self._view_words(event)):
             self._viewed.update((call.call_id, OfCall()) for call in event.calls)
             return [event]
-        turn = self._turns.get(event.message_id) or self._turns.setdefault(event.message_id, _Turn())
+        turn = self._turns.get(event.message_id) or self._turns.setdefault(event.message_id, _HiddenTurn())
         for part in event.parts:
             if type(part) is ToolCall or type(part) is ToolCallDelta:
                 hidden = self._note_call(event, part.call_id, part.name)
@@ -153,7 +153,7 @@ class Hide:
         shown = event.model_copy(update={"parts": self._parts(event, turn.undecided), "token_ids": None})
         return self._rest(turn, shown)
 
-    def _delta(self, turn: _Turn, delta: LlmResponse) -> list[Event]:
+    def _delta(self, turn: _HiddenTurn, delta: LlmResponse) -> list[Event]:
         parts: list[Part] = []
         for part in self._parts(delta, turn.undecided):
             if (type(part) is ToolCall or type(part) is ToolCallDelta) and self._hidden(
@@ -167,7 +167,7 @@ class Hide:
             parts.append(part)
         return turn.send(delta, parts)
 
-    def _rest(self, turn: _Turn, shown: LlmResponse) -> list[Event]:
+    def _rest(self, turn: _HiddenTurn, shown: LlmResponse) -> list[Event]:
         """Returns a delta with what of a final has not gone out. Of an undecided call that is its name."""
         if (rest := turn.sent.remainder(shown)) is None:
             return []
@@ -199,7 +199,7 @@ class Hide:
                 return [] if turn.undecided else self._release(turn)
         return events
 
-    def _release(self, turn: _Turn) -> list[Event]:
+    def _release(self, turn: _HiddenTurn) -> list[Event]:
         assert turn.final is not None
         final = turn.final
         del self._turns[final.message_id]

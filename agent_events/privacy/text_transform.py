@@ -41,23 +41,25 @@ class TextTransform:
         return start
 
     @property
-    def _turns(self) -> dict[str, "_Turn"]:
+    def _turns(self) -> dict[str, "_RewrittenTurn"]:
         """The open turns. They are not made in `__init__`, so that a subclass need not call it."""
-        turns: dict[str, _Turn] = vars(self).setdefault("_open_turns", {})
+        turns: dict[str, _RewrittenTurn] = vars(self).setdefault("_open_turns", {})
         return turns
 
     def feed(self, event: Event) -> list[Event]:
         if isinstance(event, LlmResponse) and event.partial:
             turns = self._turns
-            turn = turns.get(event.message_id) or turns.setdefault(event.message_id, _Turn(self))
+            turn = turns.get(event.message_id) or turns.setdefault(event.message_id, _RewrittenTurn(self))
             return turn.delta(event)
         if isinstance(event, LlmResponse):
-            turn = self._turns.pop(event.message_id, _Turn(self))
+            turn = self._turns.pop(event.message_id, _RewrittenTurn(self))
             final = changed(self, without_tokens(event))
             rest, parts = turn.end(final.parts)
             return [*rest, _with_parts(final, parts)]
         if isinstance(event, InputMessage):
-            return [changed(self, event).model_copy(update={"parts": _Turn(self).end(event.parts)[1]})]
+            return [
+                changed(self, event).model_copy(update={"parts": _RewrittenTurn(self).end(event.parts)[1]})
+            ]
         rest = []
         if isinstance(event, RunStart | RunEnd):  # a turn that is still open will get no more
             rest = [delta for turn in self._turns.values() for delta in turn.end(())[0]]
@@ -187,7 +189,7 @@ class _Call:
         return [self._latest.model_copy(update={"fragment": fragment})] if fragment and self._latest else []
 
 
-class _Turn:
+class _RewrittenTurn:
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
         self._prose: dict[int, _Prose] = {}

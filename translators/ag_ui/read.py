@@ -24,7 +24,7 @@ class _Message(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Turn:
+class _ResentTurn:
     reasoning: list[Reasoning] = field(default_factory=list)
     provider_results: list[ProviderResult] = field(default_factory=list)
 
@@ -54,7 +54,7 @@ def _build_history(messages: list[_Message]) -> HistoryBuilder:
     in_a_turn = {result.call_id for turn in turns.values() for result in turn.provider_results}
     for message_id, role, message in messages:
         if role == "assistant":
-            parts = _turn_parts(message, turns.pop(message_id, _Turn()))
+            parts = _turn_parts(message, turns.pop(message_id, _ResentTurn()))
             builder.add_message(role, parts, message_id, message.get("name", str))
         elif role == "tool" and (call_id := message.need("toolCallId", str)) not in in_a_turn:
             content, error, metadata = _content(message), message.get("error", str), message.child("metadata")
@@ -70,13 +70,13 @@ def _build_history(messages: list[_Message]) -> HistoryBuilder:
     return builder
 
 
-def _gather_turns(messages: list[_Message]) -> dict[str, _Turn]:
+def _gather_turns(messages: list[_Message]) -> dict[str, _ResentTurn]:
     """Gathers the reasoning and provider results of each assistant message, by its id.
 
     Reasoning that no assistant message follows is a turn by itself, under its own id.
     """
     roles = {message.id: message.role for message in messages}
-    turns: defaultdict[str, _Turn] = defaultdict(_Turn)
+    turns: defaultdict[str, _ResentTurn] = defaultdict(_ResentTurn)
     provider_calls: dict[str, str] = {}
     loose: list[tuple[str, Reasoning]] = []
 
@@ -109,7 +109,7 @@ def _gather_turns(messages: list[_Message]) -> dict[str, _Turn]:
     return turns
 
 
-def _turn_parts(message: Fields, turn: _Turn) -> list[Part]:
+def _turn_parts(message: Fields, turn: _ResentTurn) -> list[Part]:
     """Puts a turn's parts in the usual order, since AG-UI loses theirs. Our reasoning ids keep an index."""
     calls = [_call(call) for call in message.each("toolCalls")]
     results = {result.call_id: result for result in turn.provider_results}

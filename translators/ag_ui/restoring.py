@@ -24,7 +24,7 @@ from agent_events.events import (
 )
 from agent_events.history.session_state import Branch
 from agent_events.translators.ag_ui.encoder import AgUiEncoder, frame
-from agent_events.translators.ag_ui.transcript import Transcript
+from agent_events.translators.ag_ui.transcript import ClientMessages
 from agent_events.translators.ag_ui.translator import is_current
 
 # A client keeps its messages of these roles unless a snapshot has one of that role.
@@ -38,7 +38,7 @@ class ThreadSnapshot:
     """The messages, state and open interrupts of a thread's branch, up to a point where no turn is open."""
 
     def __init__(self, protocol_version: str | None) -> None:
-        self.transcript = Transcript(protocol_version)
+        self.transcript = ClientMessages(protocol_version)
         self._version = protocol_version
         self._branch = Branch()
         """It gets only the events about state and interrupts, since the transcript has the messages."""
@@ -67,7 +67,7 @@ class ThreadSnapshot:
 
     def exclude(self, events: Iterable[Event]) -> None:
         """Notes events that a client may hold although the snapshot lacks them, so that it drops them."""
-        transcript = Transcript(self._version)
+        transcript = ClientMessages(self._version)
         for event in events:
             transcript.add([event])
             self._has_other_state |= isinstance(event, StateSnapshot | StatePatch)

@@ -18,7 +18,7 @@ from agent_events.translators.ag_ui import thread_routes
 from agent_events.translators.ag_ui.encoder import AgUiEncoder
 from agent_events.translators.ag_ui.restoring import ThreadSnapshot
 from agent_events.translators.ag_ui.thread_routes import THREAD, Paging
-from agent_events.translators.ag_ui.transcript import Transcript
+from agent_events.translators.ag_ui.transcript import ClientMessages
 from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION, is_current
 
 SNAPSHOTS = {version: partial(ThreadSnapshot, version) for version in (PROTOCOL_VERSION, None)}
@@ -81,7 +81,7 @@ async def _events(client: Client, http: Request) -> Response:
 async def _messages(client: Client, http: Request) -> Response:
     limit, before = Paging.read(http.query_params).limit, http.query_params.get("before")
     page = await client.threads.page(http.path_params["thread_id"], limit=limit, before=before)
-    transcript = Transcript(_version(http), is_page=True)
+    transcript = ClientMessages(_version(http), is_page=True)
     transcript.add(page)
     messages = [message.model_dump(mode="json", by_alias=True) for message in transcript.messages]
     return json_response({"messages": messages, "next": page.next})

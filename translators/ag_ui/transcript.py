@@ -16,7 +16,7 @@ _MESSAGE: TypeAdapter[Any] = TypeAdapter(ag.Message)
 _BYTES_PER_MESSAGE = 300  # for its id and its place, beside its JSON
 
 
-class Transcript:
+class ClientMessages:
     """Folds our own AG-UI events as the official client does, so a reload shows what the live stream did.
 
     A message is kept as JSON once it has been asked for, so each further snapshot encodes only what is new.

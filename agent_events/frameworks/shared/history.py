@@ -32,7 +32,7 @@ class History:
     def known_calls(self) -> Iterator[tuple[ToolCall, ToolResult | None]]:
         """Gives the calls from before the checkpoint with their results, the latest turn's first."""
         for at, _, entry in reversed(self._entries):
-            if at < self._known and isinstance(entry, repair.Turn):
+            if at < self._known and isinstance(entry, repair.PairedTurn):
                 yield from _calls(entry)
 
     def find_call(self, framework_id: str) -> tuple[ToolCall | None, ToolResult | None]:
@@ -48,7 +48,7 @@ class History:
         for at, message, entry in self._entries:
             if at < self._known:
                 continue
-            if not isinstance(entry, repair.Turn):
+            if not isinstance(entry, repair.PairedTurn):
                 new += [_takeable(entry)] if entry.role == "user" else []
             elif (entry.results or not _was_discarded(message)) and (parts := _parts(entry)):
                 turn = InputMessage(
@@ -80,7 +80,7 @@ def _is_public(file: File) -> bool:
     return file.data is not None or (file.url or "").lower().startswith(("http://", "https://", "data:"))
 
 
-def _calls(turn: repair.Turn) -> Iterator[tuple[ToolCall, ToolResult | None]]:
+def _calls(turn: repair.PairedTurn) -> Iterator[tuple[ToolCall, ToolResult | None]]:
     for position, part in enumerate(turn.parts):
         if isinstance(part, ToolCall) and part.executor == "client":
             yield part, turn.results.get(position)
@@ -91,7 +91,7 @@ def _was_discarded(turn: Message) -> bool:
     return isinstance(turn, LlmResponse) and bool(turn.error or {"all", "text"}.intersection(turn.private))
 
 
-def _parts(turn: repair.Turn) -> tuple[Part, ...]:
+def _parts(turn: repair.PairedTurn) -> tuple[Part, ...]:
     """Picks what every framework can give back to a model: text, calls and signed reasoning."""
     parts = tuple(
         part

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from agent_events.errors import NotFoundError, StorageError
-from agent_events.server.console.transcript import Transcript
+from agent_events.server.console.transcript import RunEntries
 from agent_events.storage import Store
 
 # An idle page asks again after this many milliseconds, so it holds no connection that a shutdown waits for.
@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 
 
 async def follow_run(
-    store: Store, transcript: Transcript, first: int, render: Callable[[int], str]
+    store: Store, transcript: RunEntries, first: int, render: Callable[[int], str]
 ) -> AsyncGenerator[bytes, None]:
     """Yields the HTML of each changed entry from `first` on, and `REFRESH` at the run's end."""
     changed: set[int] = set()

@@ -21,7 +21,7 @@ from agent_events.server.console import charts, content, live
 from agent_events.server.console.paging import Pager, Place
 from agent_events.server.console.query_string import Grouping, InRun, InSession, SessionForm, TurnForm, Wanted
 from agent_events.server.console.rendering import HEADERS, Visit
-from agent_events.server.console.transcript import ENTRIES_A_PAGE, Transcript, annotate, find_run
+from agent_events.server.console.transcript import ENTRIES_A_PAGE, RunEntries, annotate, find_run
 from agent_events.storage import Page, Store
 from agent_events.storage.query.filters import Filters
 
@@ -170,7 +170,7 @@ async def _live(visit: Visit) -> Response:
         return Response(live.REFRESH, media_type="text/event-stream")
     if asked.first is None:
         return Response(live.ASK_AGAIN, media_type="text/event-stream")
-    transcript = Transcript(latest.items[0])
+    transcript = RunEntries(latest.items[0])
     await annotate(store, transcript, has_branches=False)
 
     def render(position: int) -> str:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agent_events.server.console.transcript import ENTRIES_A_PAGE, Transcript, no_run, read_run
+from agent_events.server.console.transcript import ENTRIES_A_PAGE, RunEntries, no_run, read_run
 from agent_events.storage import Store, StoredRun
 
 RUNS_A_PAGE = 20
@@ -18,7 +18,7 @@ class Place(NamedTuple):
 class Section(NamedTuple):
     """What a page shows of one run."""
 
-    transcript: Transcript
+    transcript: RunEntries
     window: range
 
     @property

@@ -16,7 +16,7 @@ class Subagent(NamedTuple):
     """1 for a subagent of the run's own agent."""
 
 
-class Transcript:
+class RunEntries:
     """One run's entries by position: all its events but the start, and the end only if it has a result."""
 
     def __init__(self, run: StoredRun) -> None:
@@ -93,20 +93,20 @@ def no_run(session_id: str, run_id: str) -> NotFoundError:
     return NotFoundError(f"The session {session_id!r} has no run {run_id!r}.")
 
 
-async def find_run(store: Store, session_id: str, run_id: str) -> Transcript:
+async def find_run(store: Store, session_id: str, run_id: str) -> RunEntries:
     for run in await store.runs(session_id=session_id, run_id=run_id, limit=1):
         return await read_run(store, run)
     raise no_run(session_id, run_id)
 
 
-async def read_run(store: Store, run: StoredRun) -> Transcript:
-    transcript = Transcript(run)
+async def read_run(store: Store, run: StoredRun) -> RunEntries:
+    transcript = RunEntries(run)
     async for event in store.replay(run.session_id, run_id=run.id):
         transcript.add(event)
     return transcript
 
 
-async def annotate(store: Store, transcript: Transcript, *, has_branches: bool) -> None:
+async def annotate(store: Store, transcript: RunEntries, *, has_branches: bool) -> None:
     """Adds what events do not tell: costs, feedback, and which messages are off the current branch."""
     run = transcript.run
     turns = await store.turns(session_id=run.session_id, run_id=run.id, limit=2**30)

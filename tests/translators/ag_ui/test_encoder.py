@@ -28,7 +28,7 @@ from agent_events.events import (
 from agent_events.parts import File, ProviderResult, Reasoning, Signature, Text, ToolCall
 from agent_events.transforms import Hide
 from agent_events.translators.ag_ui import AgUiEncoder, AgUiTranslator
-from agent_events.translators.ag_ui.transcript import Transcript
+from agent_events.translators.ag_ui.transcript import ClientMessages
 from agent_events.translators.history import read_request
 from tests.support.corpus import case, each_sample
 from tests.support.node import OLD_AG_UI_CLIENT, ag_ui_client
@@ -49,7 +49,7 @@ def translated(events, kind=AgUiTranslator):
 
 def transcript_of(events, version="1.0"):
     """Encodes after each event, so that later events must change messages that are JSON already."""
-    transcript = Transcript(version)
+    transcript = ClientMessages(version)
     for event in events:
         transcript.add([event])
         encoded = transcript.encoded()

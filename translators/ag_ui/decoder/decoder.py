@@ -12,7 +12,7 @@ from agent_events.events import Failure, InputMessage, Interrupt
 from agent_events.parts import File, ProviderResult, Text
 from agent_events.reading.turn import Turns
 from agent_events.translators.ag_ui.decoder import events as ag_ui_events
-from agent_events.translators.ag_ui.decoder.turns import AgUiTurns, Turn, signature_of
+from agent_events.translators.ag_ui.decoder.turns import AgUiTurns, OpenTurn, signature_of
 from agent_events.translators.shared.decoding.remote_run import (
     Json,
     RemoteRun,
@@ -249,7 +249,7 @@ class AgUiDecoder:
             else:
                 turn.builder.add((File if ours[2] == "file" else ProviderResult)(**content))
 
-    def _provider_call(self, turn: Turn, content: Json) -> None:
+    def _provider_call(self, turn: OpenTurn, content: Json) -> None:
         call_id, builder = content["call_id"], turn.builder
         if call_id not in turn.calls:
             self._provider_calls.add(call_id)
@@ -325,7 +325,7 @@ def _is_placeholder(output: object) -> bool:
     return isinstance(output, str) and output.strip() == "Forwarded to client"
 
 
-def _complete(turn: Turn, message_id: str, text: object, arguments: list[tuple[str, str]]) -> None:
+def _complete(turn: OpenTurn, message_id: str, text: object, arguments: list[tuple[str, str]]) -> None:
     """Adds what an open turn lacks from the remote's whole copy of it. Nothing already sent is changed."""
     builder = turn.builder
     if isinstance(text, str):

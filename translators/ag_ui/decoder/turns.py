@@ -29,7 +29,7 @@ _OUR_REASONING_ID = re.compile(r"(.+)-reasoning-\d+")
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
+class OpenTurn:
     """An open turn, with the state of its AG-UI messages and calls."""
 
     builder: TurnBuilder
@@ -50,25 +50,25 @@ class AgUiTurns:
     """Finds or begins the turn of each message and call. Each subagent has turns of its own."""
 
     def __init__(self, run: RemoteRun) -> None:
-        self.open: list[Turn] = []
+        self.open: list[OpenTurn] = []
         self.texts: set[str] = set()
         """What the finished turns said, whole and message by message."""
         self._run = run
         self._clock = run.turns.clock
-        self._of_message: dict[str, Turn] = {}
+        self._of_message: dict[str, OpenTurn] = {}
         self._held: dict[str | None, tuple[float, list[Json]]] = {}
 
-    def of_message(self, message_id: str | None) -> Turn | None:
+    def of_message(self, message_id: str | None) -> OpenTurn | None:
         turn = self._of_message.get(message_id or "")
         return turn if turn in self.open else None
 
-    def of_call(self, call_id: str) -> Turn | None:
+    def of_call(self, call_id: str) -> OpenTurn | None:
         return next((turn for turn in self.open if call_id in turn.calls), None)
 
-    def latest(self, subagent_id: str | None) -> Turn | None:
+    def latest(self, subagent_id: str | None) -> OpenTurn | None:
         return next((turn for turn in reversed(self.open) if turn.subagent_id == subagent_id), None)
 
-    def for_answer(self, message_id: str | None, event: Json) -> Turn:
+    def for_answer(self, message_id: str | None, event: Json) -> OpenTurn:
         """Returns the turn of a text, or of a call with this parent. A call may name no parent."""
         if turn := self.of_message(message_id):
             return turn
@@ -86,18 +86,18 @@ class AgUiTurns:
         return turn
 
     @staticmethod
-    def _continues(turn: Turn, message_id: str | None, author: str | None) -> bool:
+    def _continues(turn: OpenTurn, message_id: str | None, author: str | None) -> bool:
         if message_id is None or turn.message_id is None:
             return True
         return bool(turn.calls) and not turn.streaming and author in (None, turn.builder.author)
 
-    def _begin(self, message_id: str | None, event: Json) -> Turn:
+    def _begin(self, message_id: str | None, event: Json) -> OpenTurn:
         subagent_id = event.get("subagentRunId")
         _, reasoning = self._held.pop(subagent_id, (0, []))
         self.finish_idle(subagent_id)
         builder = self._run.begin(message_id, event.get("name"), subagent_id)
         read_our_metadata(builder, metadata_of(event))
-        turn = Turn(builder, subagent_id, message_id)
+        turn = OpenTurn(builder, subagent_id, message_id)
         self.open.append(turn)
         if message_id:
             self._of_message[message_id] = turn
@@ -125,7 +125,7 @@ class AgUiTurns:
         if self._clock() - since > _REASONING_WAIT_SECONDS:
             self._begin(None, event)
 
-    def end_of(self, turn: Turn, entity_id: str, metadata: Json) -> None:
+    def end_of(self, turn: OpenTurn, entity_id: str, metadata: Json) -> None:
         """Takes the end of a text or a call."""
         turn.streaming.discard(entity_id)
         turn.idle_since = self._clock()
@@ -149,7 +149,7 @@ class AgUiTurns:
                 # The next request began when this turn fell silent, not when we learned that it was over.
                 self._run.turns.next_start = turn.idle_since or self._run.turns.next_start
 
-    def finish(self, turn: Turn) -> None:
+    def finish(self, turn: OpenTurn) -> None:
         builder = turn.builder
         for call_id, call in turn.calls.items():
             builder.arguments(call, "".join(turn.orphaned.get(call_id, ())))
@@ -162,7 +162,7 @@ class AgUiTurns:
             emit()
 
 
-def _add_reasoning(turn: Turn, event: Json) -> None:
+def _add_reasoning(turn: OpenTurn, event: Json) -> None:
     turn.builder.reasoning(event.get("delta") or "", event["messageId"])
     turn.builder.annotate("reasoning", event["messageId"], signature=signature_of(event))
 

@@ -19,7 +19,7 @@ _WHY_NO_RESULT = {
 
 
 @dataclass(slots=True)
-class Turn:
+class PairedTurn:
     parts: list[Part]
     results: dict[int, ToolResult] = field(default_factory=dict)
     """By the position of the call among the parts."""
@@ -33,14 +33,14 @@ class Turn:
         return bool(replaced)
 
 
-Entry = InputMessage | Turn | ToolResult
+Entry = InputMessage | PairedTurn | ToolResult
 """A `ToolResult` on its own is one whose call is not in the history."""
 
 
 def pair(messages: Sequence[Message]) -> list[Entry]:
     """Gives each result to the latest turn before it that has such a call unanswered."""
     entries: list[Entry] = []
-    waiting: dict[str, tuple[Turn, deque[int]]] = {}
+    waiting: dict[str, tuple[PairedTurn, deque[int]]] = {}
     for message in messages:
         if isinstance(message, LlmResponse) and message.partial:
             raise ValueError("A history holds finals, and this one holds a delta.")
@@ -48,14 +48,14 @@ def pair(messages: Sequence[Message]) -> list[Entry]:
             if message.call_id in waiting and waiting[message.call_id][1]:
                 turn, places = waiting[message.call_id]
                 turn.results[places.popleft()] = message
-            elif entries and isinstance(last := entries[-1], Turn) and last.finish(message):
+            elif entries and isinstance(last := entries[-1], PairedTurn) and last.finish(message):
                 continue
             else:
                 entries.append(message)
         elif isinstance(message, InputMessage) and message.role != "assistant":
             entries.append(message)
         else:
-            turn = Turn(list(message.parts))
+            turn = PairedTurn(list(message.parts))
             entries.append(turn)
             positions: defaultdict[str, deque[int]] = defaultdict(deque)
             for position, part in enumerate(turn.parts):
@@ -69,9 +69,9 @@ def abandoned_calls(entries: Sequence[Entry]) -> Callable[[ToolCall], bool]:
     """Returns a test for a provider's call that will never get a result, since no turn can resume it."""
     alive: set[str] = set()
     for entry in entries:
-        if isinstance(entry, Turn):
+        if isinstance(entry, PairedTurn):
             alive.update(part.call_id for part in entry.parts if isinstance(part, ProviderResult))
-    if entries and isinstance(last := entries[-1], Turn):
+    if entries and isinstance(last := entries[-1], PairedTurn):
         for part in last.parts:
             if isinstance(part, ToolCall):
                 alive.update((part.call_id, *_caller_ids(part)))
