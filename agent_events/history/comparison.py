@@ -131,6 +131,8 @@ def restates(sent: Message, stored: Message) -> bool:
         )
     if (sent.role, stored.role) != ("assistant", "assistant"):
         return _is_same_entry(sent, stored) and fingerprint(sent) == fingerprint(stored)
+    if sent.text == stored.text and not (sent.calls or stored.calls):  # as most turns of a long list are
+        return True
     not_run = _answered_by(stored)  # a client's copy does not always show that a call is none to run
     calls = sorted((call for call in sent.calls if call.call_id not in not_run), key=_CALL_ID)
     stored_calls = sorted(stored.runnable_calls, key=_CALL_ID)

@@ -41,7 +41,7 @@ class Sent:
         ]
         if state is not None:
             events.append(StateSnapshot(state=state))
-        events = as_input(transformed(filters, as_input(events)) if filters else events)
+        events = as_input(transformed(filters, as_input(events))) if filters else events
         return cls(
             [event for event in events if isinstance(event, Message)],
             [event for event in events if isinstance(event, Answer)],

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from agent_events.core.transform import Transforms, transformed
 from agent_events.errors import ConflictError, NothingNew
-from agent_events.events import Answer, Interrupt, Message, StateSnapshot, ToolResult
+from agent_events.events import Answer, Interrupt, Message, StateSnapshot, ToolResult, as_input
 from agent_events.history import additions, places
 from agent_events.history.comparison import StoredHistory
 from agent_events.history.conversation import Conversation
@@ -42,6 +42,12 @@ class Reconciler:
         copies = [each for each in (self.view, sent.filters) if each]
         stored = StoredHistory(session.history, copies)
         messages = _as_known(session, stored, sent.messages)
+        last = sent.messages[-1] if sent.messages else None
+        if self.intent == "edit" and last and last.role == "user" and last.message_id in session.revised:
+            # Its original is gone, so nothing could tell that from an edit.
+            raise ConflictError(
+                "The agent masked or withdrew this message. Send a new one instead of an edit."
+            )
         opening, place = self._parting(session, stored, messages, sent)
         opening.kept_messages, opening.parent_run_id = place or Place()
         branch = session.branch_at(opening.kept_messages, opening.parent_run_id)
@@ -61,6 +67,7 @@ class Reconciler:
                 raise NothingNew(_SENT_BEFORE)
             if _shows_another_past(opening):
                 raise ConflictError("The thread has none of these messages. It may have been deleted.")
+        opening.messages = as_input(opening.messages)
         return opening
 
     def _parting(

@@ -13,6 +13,6 @@ PAGES = Path(__file__).with_name("public")
 
 
 def create_app(db="web-example.db", agent=scripted.agent, pages=PAGES):
-    served = App(agent, db, history="server")
+    served = App(agent, db)
     routes = [Mount("/agent", served), Mount("/", StaticFiles(directory=pages, html=True))]
     return Starlette(routes=routes, lifespan=served.lifespan)

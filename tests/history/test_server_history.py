@@ -183,6 +183,8 @@ async def test_a_withdrawn_message_cannot_be_asked_again(bus):
     await say(bus, "s", Revision(message_id="u2"), Revision(message_id="a1"), input=())
     with pytest.raises(NothingNew):
         await opened(bus, U1, A1, U2)
+    with pytest.raises(ConflictError, match="Send a new one"):
+        await opened(bus, U1, A1, user("u2", "edited"), history=Reconciler("server", intent="edit"))
     assert texts(await opened(bus, U2, history=Reconciler("server", parent_message_id="u1"))) == ["u1"]
 
 

@@ -117,11 +117,13 @@ async def test_an_interrupt_outlives_a_restart_and_is_answered_once(serve):
     resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": "Yes"}]
     answers = [await http.post("/ag-ui", json=run_input(question, resume=resume)) for _ in range(2)]
     assert contents(ag_ui_client(answers[0].content)) == [("assistant", "Send? Yes, clerk.")]
-    assert answers[1].status_code == 409
+    assert contents(ag_ui_client(answers[1].content)) == [("user", "Go."), ("assistant", "Send? Yes, clerk.")]
+    assert len(await http.store.runs()) == 2
 
 
 async def test_cancel_stops_the_one_active_run(serve, model):
-    http, model.script = await serve(), [[says("Half"), sse(call('{"a', "f", "a"), done=False), STALL]]
+    http = await serve(on_busy="reject")
+    model.script = [[says("Half"), sse(call('{"a', "f", "a"), done=False), STALL]]
     async with http.stream("POST", "/ag-ui", json=run_input()) as response:
         chunks = response.aiter_bytes()
         body = await read_until(chunks, b"TOOL_CALL_ARGS")
