@@ -7,6 +7,7 @@ from agent_events.reading.reader import plain
 from agent_events.reading.turn import TurnBuilder, Turns
 from agent_events.translators.openai_responses.decoder import ResponsesDecoder
 
+SOURCE = "openai-agents"
 # The SDK's placeholder for an id that Responses requires and a Chat model does not give.
 _FAKE_ID = "__fake_id__"
 
@@ -37,7 +38,7 @@ class OpenAiAgentsDecoder:
             case "raw_response_event":
                 self._read_response_event(plain(event.data))
             case "agent_updated_stream_event":
-                self._author, self._model = event.new_agent.name, model_name(event.new_agent)
+                self._author, self._model = event.new_agent.name, model_name(event.new_agent.model)
             case "run_item_stream_event" if event.name in ("tool_output", "handoff_occured"):
                 self._read_result(event.item)
 
@@ -70,8 +71,8 @@ class OpenAiAgentsDecoder:
         self._run.result(fields.get("call_id"), None, fields.get("output"), author=self._author)
 
 
-def model_name(agent: Any) -> str | None:
-    name = getattr(agent.model, "model", agent.model)
+def model_name(model: Any) -> str | None:
+    name = getattr(model, "model", model)
     return name if isinstance(name, str) else None
 
 
