@@ -8,6 +8,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from agent_events.history.reconcile import Intent, ParentId, Reconciler
+from agent_events.history.replies import Replying
 from agent_events.privacy.values import transformed_fields, transformed_request
 from agent_events.request import Request
 from agent_events.service import chat, provider_sessions
@@ -80,9 +81,15 @@ class Client:
             known_lists.note(key, messages)
         return self.streams(streams).live(run, events)
 
-    async def start(self, thread_id: str, request: Request, *, task_id: str) -> LiveRun:
-        """Starts a run of a task. A client's retry is refused, so that the model does not answer twice."""
-        run = self._audience.new_run(thread_id, request, task_id=task_id, history=Reconciler(intent="send"))
+    async def start(
+        self, thread_id: str, request: Request, *, task_id: str, is_reply: bool = False
+    ) -> LiveRun:
+        """Starts a run of a task. A client's retry is refused, so that the model does not answer twice.
+
+        With `is_reply`, a plain message answers the thread's open question.
+        """
+        history = (Replying if is_reply else Reconciler)(intent="send")
+        run = self._audience.new_run(thread_id, request, task_id=task_id, history=history)
         return LiveRun(self._audience, run, await self._audience.start(run))
 
     async def cancel_task(self, thread_id: str, request: Request, *, task_id: str) -> None:

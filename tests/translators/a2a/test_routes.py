@@ -375,3 +375,44 @@ async def test_no_bad_input_gets_an_internal_error_or_pythons_words(in_process, 
 async def test_a_body_that_is_no_request_gets_the_protocols_own_code(serve, body, content_type, code):
     response = await (await serve()).post("/a2a", content=body, headers={"content-type": content_type})
     assert response.json()["error"]["code"] == code
+
+
+async def reply_to(serve, question, *texts):
+    """Opens a task with each text but the last, which replies in the first. Gives what the agent got."""
+    got = []
+
+    async def agent(run):
+        got.append(([each.payload for _, each in run.answers if not each.cancelled], len(run.input)))
+        if len(got) < len(texts):
+            await run.publish(Interrupt(reason="input_required", **question))
+
+    async with a2a_client((await serve(agent)).url, streaming=False) as client:
+        tasks = []
+        for text in texts[:-1]:
+            tasks += [each.task async for each in client.send_message(message(text, context_id="c"))]
+        [_] = [each async for each in client.send_message(message(texts[-1], task_id=tasks[0].id))]
+    return got[-1]
+
+
+APPROVAL = {"response_schema": {"type": "object", "properties": {"approved": {"type": "boolean"}}}}
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "payloads"),
+    [
+        ({}, "Lyon", ["Lyon"]),
+        ({"response_schema": {"type": "boolean"}}, "No", [False]),
+        ({"response_schema": {"type": "object"}}, '{"seats": 2}', [{"seats": 2}]),
+        (APPROVAL, "Yes.", [{"approved": True}]),
+        (APPROVAL, "no", [{"approved": False}]),
+        (APPROVAL, "Yes, but only half", []),
+    ],
+)
+async def test_a_plain_reply_answers_the_tasks_question_if_it_fits(serve, question, text, payloads):
+    answers, messages = await reply_to(serve, question, "Book", text)
+    assert answers == payloads
+    assert messages == (0 if payloads else 1)
+
+
+async def test_a_reply_in_an_old_task_does_not_answer_a_later_tasks_question(serve):
+    assert await reply_to(serve, APPROVAL, "Pay 1", "Pay 900", "Yes") == ([], 1)

@@ -188,7 +188,7 @@ async def _start(client: Client, params: a2a.SendMessageRequest) -> LiveRun:
     """Gives the message its task and context ids, and starts the run that answers it."""
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
-    message = params.message
+    message, is_reply = params.message, False
     if message.task_id:
         [latest] = await tasks.runs_of(client, message.task_id, limit=1)
         if message.context_id not in ("", latest.thread_id):
@@ -196,8 +196,12 @@ async def _start(client: Client, params: a2a.SendMessageRequest) -> LiveRun:
         if latest.outcome != "input_required":
             raise errors.UnsupportedOperationError(message=f"The task is {latest.outcome or 'running'}.")
         message.context_id = latest.thread_id
+        # An open question may be a later task's, and a reply in this one must not answer it.
+        is_reply = await client.threads.runs(thread_id=latest.thread_id, limit=1) == [latest]
     message.task_id, message.context_id = message.task_id or new_id(), message.context_id or new_id()
-    return await client.start(message.context_id, read_request(params, "a2a"), task_id=message.task_id)
+    return await client.start(
+        message.context_id, read_request(params, "a2a"), task_id=message.task_id, is_reply=is_reply
+    )
 
 
 async def _next_run(client: Client, task_id: str, waiting: ThreadRun) -> ThreadRun:
