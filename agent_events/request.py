@@ -122,6 +122,8 @@ class Request(Model):
     stream: bool = False
 
     max_tokens: int | None = None
+    max_tokens_name: str | None = Field(default=None, exclude=True, repr=False)
+    """What a Chat client called it, if it used the older name, which alone some servers read."""
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None

@@ -1,7 +1,6 @@
 """A model behind an HTTP API, as an agent."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal
 from urllib.parse import quote
@@ -19,7 +18,7 @@ from agent_events.request import Request
 from agent_events.runs.agent import Agent
 from agent_events.runs.run import Run
 from agent_events.translators.history import log_loss, write_body
-from agent_events.translators.shared.write.dialects import dialect_named
+from agent_events.translators.shared.write.dialects import dialect_at, dialect_named
 
 _KINDS_OF_LOSS = 1024
 _MODEL_PAGES = 20
@@ -48,7 +47,7 @@ class Upstream(Agent):
         key: Key = None,
         key_header: str | None = None,
         headers: Headers | None = None,
-        dialect: str = "openai",
+        dialect: str | None = None,
         markup: str | None = None,
         think: Literal["tags", "open"] | None = None,
         timeout: float = 300,
@@ -69,8 +68,8 @@ class Upstream(Agent):
             timeout=timeout,
             retries=retries,
         )
-        # The default dialect stands for any Chat server, and few but OpenAI's own take free-text tools.
-        self._dialect = replace(dialect_named(dialect), custom_tools=api.is_openais)
+        dialect = dialect or ("openai" if api.is_openais else None)
+        self._dialect = dialect_named(dialect) if dialect else dialect_at(self._http.url.host or "")
         self._warn_once = lru_cache(_KINDS_OF_LOSS)(log_loss)
         self._rules = FieldRules(drop_fields, {**api.fields, **(set_fields or {})}, cap_fields or {})
         self._options: Options = {

@@ -3,6 +3,9 @@
 import asyncio
 import gc
 import itertools
+import json
+from contextlib import aclosing
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -271,3 +274,55 @@ async def test_fields_are_dropped_set_and_capped(model):
 def test_a_bad_option_is_refused_at_once(options, cause):
     with pytest.raises(ValueError, match=cause):
         Upstream("http://127.0.0.1:1", **options)
+
+
+LONG_ID = "call_" + "x" * 70
+CALLS = [{"id": LONG_ID, "type": "function", "function": {"name": "f", "arguments": "{}"}}]
+
+
+def tool_loop(**reasoning):
+    asking = {"role": "assistant", "content": None, **reasoning, "tool_calls": CALLS}
+    return [*HELLO["messages"], asking, {"role": "tool", "tool_call_id": LONG_ID, "content": "Done"}]
+
+
+@pytest.mark.parametrize(
+    "reasoning",
+    [
+        {},
+        {"reasoning": "Hm."},
+        {"reasoning_content": "Hm."},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "Hm.", "signature": "U0lH"}]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("limit", ["max_tokens", "max_completion_tokens"])
+async def test_a_chat_request_reaches_an_unknown_server_as_it_was_sent(model, reasoning, limit):
+    sent = {"messages": tool_loop(**reasoning), limit: 9}
+    await ask(Upstream(model.url), **sent)
+    assert {name: model.requests[0].body.get(name) for name in sent} == sent
+
+
+@pytest.mark.parametrize(
+    ("url", "dialect", "kept"),
+    [
+        ("https://api.cerebras.ai/v1", None, {"reasoning"}),
+        ("https://api.groq.com/openai/v1", None, {"reasoning"}),
+        ("https://api.openai.com/v1", None, set()),
+        ("http://127.0.0.1:1", "openai", set()),
+    ],
+)
+async def test_it_is_mended_for_a_server_that_would_refuse_it(monkeypatch, url, dialect, kept):
+    monkeypatch.setattr(http.HttpClient, "stream", stream := AsyncMock())  # so nothing is sent
+    request = read_request(HELLO | {"messages": tool_loop(reasoning_content="Hm.")}, "openai-chat")
+    await Upstream(url, dialect=dialect).open(request)
+    asking = json.loads(stream.call_args.args[1])["messages"][1]
+    assert asking.keys() - {"role", "content", "tool_calls"} == kept
+
+
+@pytest.mark.parametrize(("dialect", "kept"), [(None, "rs_1"), ("engine", "rs_1"), ("openai", None)])
+async def test_a_reasoning_item_loses_its_id_only_for_openai(model, dialect, kept):
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "U0lH"}
+    items = [thought, {"role": "assistant", "content": "Hello"}, {"role": "user", "content": "More"}]
+    async with aclosing(Upstream(model.url, protocol="openai-responses", dialect=dialect)) as upstream:
+        await (await upstream.open(read_request({"model": "m", "input": items}, "openai-responses"))).text()
+    assert model.requests[0].body["input"][0].get("id") == kept

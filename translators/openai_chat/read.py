@@ -23,6 +23,7 @@ def read(body: Fields) -> Request:
         messages=builder.messages,
         **settings,
         max_tokens=old_limit if limit is None else limit,
+        max_tokens_name="max_tokens" if limit is None and old_limit is not None else None,
         output_format=openai.output_format(body, "response_format"),
         reasoning_effort=body.get("reasoning_effort", str),
         include_usage=bool(body.child("stream_options").get("include_usage", bool) and settings["stream"]),

@@ -29,7 +29,7 @@ class ChatWriter(OpenAiWriter):
         self._dialect = dialect
         has_namespaces = any(tool.declared for tool in request.tools)
         self.takes_custom_tools = self.is_same_protocol or (dialect.custom_tools and not has_namespaces)
-        self.id_style = self._dialect.call_ids
+        self.id_style = "any" if self.is_as_sent else dialect.call_ids
 
     def typed(self, kind: str, fields: Json) -> Json:
         return {"type": kind, kind: fields}
@@ -55,7 +55,7 @@ class ChatWriter(OpenAiWriter):
             "messages": [message for prompt in prompts for message in self.write_input(prompt)] + messages,
             **fields,
             **self.settings(
-                max_tokens=self._dialect.max_tokens,
+                max_tokens=(self.is_as_sent and self.request.max_tokens_name) or self._dialect.max_tokens,
                 temperature="temperature",
                 top_p="top_p",
                 seed=self._dialect.seed,
@@ -148,12 +148,13 @@ class ChatWriter(OpenAiWriter):
         return written
 
     def _reasoning(self, parts: Sequence[Reasoning], *, has_calls: bool) -> Json:
-        if parts and self._dialect.reasoning_field and all(map(is_in_reasoning_field, parts)):
+        field = self._reasoning_field(parts)
+        if field == "reasoning":
             return {"reasoning": "".join(part.text for part in parts)}
-        if self._dialect.reasoning == "reasoning_details":
+        if field == "reasoning_details":
             details = [detail for part in parts if (detail := self._detail(part))]
             return {"reasoning_details": details} if details else {}
-        if self._dialect.reasoning != "reasoning_content":
+        if field != "reasoning_content":
             if parts:
                 self.lose("reasoning in this dialect")
             return {}
@@ -162,6 +163,16 @@ class ChatWriter(OpenAiWriter):
         text = "".join(part.text for part in parts)
         # DeepSeek demands the field whenever tools are in play, even if it is empty.
         return {"reasoning_content": text} if text or has_calls or self.request.tools else {}
+
+    def _reasoning_field(self, parts: Sequence[Reasoning]) -> str | None:
+        """Returns the name under which a message's reasoning goes back, if it does."""
+        dialect, came_as_reasoning = self._dialect, all(map(is_in_reasoning_field, parts))
+        if parts and self.is_as_sent:
+            if came_as_reasoning or dialect.reasoning_field:
+                return "reasoning"
+            has_details = any(part.signature or self.own(part.native) for part in parts)
+            return "reasoning_details" if has_details else "reasoning_content"
+        return "reasoning" if parts and came_as_reasoning and dialect.reasoning_field else dialect.reasoning
 
     def _detail(self, part: Reasoning) -> Json | None:
         signature, labels = self.own_signature(part), self.own(part.native)

@@ -29,10 +29,11 @@ _LEAST_TOKENS = 16
 
 class ResponsesWriter(OpenAiWriter):
     target = "openai-responses"
-    id_style = "responses"
 
     def __init__(self, request: Request, dialect: Dialect) -> None:
         super().__init__(request, dialect)
+        self._pairs_ids = dialect.pairs_ids
+        self.id_style = "any" if self.is_as_sent else "responses"
         # A stored prompt or an earlier response may declare more.
         self.knows_all_tools = not self.is_same_protocol
         self._holds_history = bool(
@@ -134,7 +135,9 @@ class ResponsesWriter(OpenAiWriter):
         for part in parts:
             if (item := self._item(part)) and not (written and _joined(written[-1][1], item)):
                 written.append((part, item))
-        items = list(self._with_ids_paired(self.without_last_reasoning(written)))
+        items = [item for _, item in written] if self.is_as_sent else self.without_last_reasoning(written)
+        if self._pairs_ids:
+            items = list(self._with_ids_paired(items))
         for item in items:
             if item.get("type") == "message" and "id" not in item:  # the form for text from elsewhere
                 item["content"] = "".join(
@@ -163,7 +166,9 @@ class ResponsesWriter(OpenAiWriter):
         match part:
             case Text():
                 return self._message(part)
-            case Reasoning() if (signature := self.own_signature(part)) or self.own(part.native):
+            case Reasoning() if (
+                (signature := self.own_signature(part)) or self.own(part.native) or self.is_as_sent
+            ):
                 return self._reasoning(part, signature)
             case ToolCall():
                 return self._call(part)

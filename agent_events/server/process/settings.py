@@ -47,7 +47,9 @@ class _Asking(_Reading):
     model: str | None = setting(None, Group.COMMON, "Overrides the model that a client names.")
     provider: str | None = setting(None, Group.MODEL, "Names the provider in spans and prices.")
     dialect: str | None = setting(
-        None, Group.MODEL, "openai (the default), engine, deepseek, kimi, mistral, openrouter or gemini."
+        None,
+        Group.MODEL,
+        "The kind of server: openai, engine, deepseek, kimi, mistral, openrouter or gemini.",
     )
     set_fields: dict[str, Any] | None = setting(
         None, Group.MODEL, "Sets a path in each request to a JSON value.", flag="set-field", read=json_values

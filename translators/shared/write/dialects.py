@@ -1,6 +1,6 @@
 """How Chat servers differ in what they take back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -30,12 +30,18 @@ class Dialect:
     """Its word for a `tool_choice` that requires some call."""
     stream_options: bool = True
     """Whether it takes `stream_options`. One that does not reports usage unasked."""
+    pairs_ids: bool = False
+    """Whether it refuses the id of a Responses reasoning item without the id of the next, as OpenAI does."""
+    as_sent: bool = False
+    """Whether a request in the server's own protocol goes as its client wrote it, with none of the above."""
     provider: str | None = None
     """OpenTelemetry's name for the provider that speaks it."""
 
 
 BY_NAME = {
-    "openai": Dialect(max_tokens="max_completion_tokens", developer_role="developer", custom_tools=True),
+    "openai": Dialect(
+        max_tokens="max_completion_tokens", developer_role="developer", custom_tools=True, pairs_ids=True
+    ),
     "engine": Dialect(
         reasoning="reasoning_content", call_ids="any", top_k=True, media_urls=True, reasoning_field=True
     ),
@@ -64,8 +70,18 @@ BY_NAME = {
 }
 DIALECTS = tuple(BY_NAME)
 
+UNKNOWN = replace(BY_NAME["openai"], custom_tools=False, pairs_ids=False, as_sent=True)
+"""For a server that we know nothing of. What we write is what OpenAI takes, and a client knows better."""
+# These refuse `reasoning_content`, the name under which our own answers give a client the reasoning.
+_BY_HOST = dict.fromkeys(("api.cerebras.ai", "api.groq.com"), replace(UNKNOWN, reasoning_field=True))
+
 
 def dialect_named(name: str) -> Dialect:
     if name not in BY_NAME:
         raise ValueError(f"Unknown dialect {name!r}. Choose from: {', '.join(BY_NAME)}.")
     return BY_NAME[name]
+
+
+def dialect_at(host: str) -> Dialect:
+    """Returns the dialect of a server other than OpenAI's, where the operator has named none."""
+    return _BY_HOST.get(host, UNKNOWN)

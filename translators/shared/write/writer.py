@@ -62,6 +62,8 @@ class RequestWriter(ABC):
         self.request = request
         self.losses: dict[str, None] = {}
         self.is_same_protocol = request.native is not None and request.native.issuer == self.target
+        self.is_as_sent = self.is_same_protocol and dialect.as_sent
+        """Whether to mend nothing that only some servers refuse."""
         self._tool_names = {tool.name for tool in request.tools}
 
     @abstractmethod
