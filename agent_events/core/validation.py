@@ -15,6 +15,8 @@ def explain(error: ValidationError, label: Callable[[str], str] = str) -> str:
     match first["type"]:
         case "missing":
             return f"Missing {name}."
+        case "extra_forbidden":
+            return f"Unknown field {name[:80]!r}."
         case "literal_error":
             choices = context["expected"].replace(" or ", ", ").replace("'", "")
             return f"Unknown {name} {first['input']!r}. Choose from: {choices}."

@@ -20,6 +20,8 @@ from agent_events.parts import (
 )
 
 ALL = "all"
+WITHDRAWN = (ALL, "withdrawn")
+"""The marks that a stored message gains when a `Revision` withdraws it."""
 HIDDEN_ARGUMENTS = "{}"
 HIDDEN_OUTPUT = "[hidden]"
 

@@ -1,5 +1,6 @@
 """The settings that say how requests and runs are served. `docs/server.md` explains them."""
 
+import inspect
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -72,8 +73,7 @@ class Policy(Settings):
     @field_validator("view")
     @classmethod
     def _is_a_transform(cls, view: Transforms) -> Transforms:
-        try:
-            Chain(view)
-        except TypeError as error:
-            raise TypeError(f"{error} Give a function of the owner as view_for.") from None
+        if inspect.isfunction(view) and inspect.signature(view).parameters:
+            raise TypeError("Give a function of the owner as view_for, and not as view.")
+        Chain(view)
         return view

@@ -16,6 +16,7 @@ from agent_events.errors import NotFoundError, RequestError, StorageError, Trans
 from agent_events.events import Custom, Event, Failure, LlmResponse, Revision, RunEnd, RunStart
 from agent_events.http.errors import as_refusal
 from agent_events.http.streaming import EventStream
+from agent_events.privacy.hidden import WITHDRAWN
 from agent_events.reading.encoding import Encoder
 from agent_events.runs.run import Run
 from agent_events.runs.subscription import Subscription
@@ -180,6 +181,9 @@ class _Output:
     def skip(self, event: Event) -> None:
         """Takes an event that the client has already."""
         self._has_sent = True
+        if type(event) is LlmResponse and event.private[-2:] == WITHDRAWN:  # the client saw it before that
+            event = event.model_copy(update={"private": event.private[:-2]})
+        self._note(event)
         for shown in self._viewer.show([event]):
             self._encoder.feed(shown)
 
@@ -189,10 +193,7 @@ class _Output:
         One id for a whole batch would cost less, but an `EventSource` that is cut off inside the batch would
         then get its first events twice.
         """
-        if type(event) is LlmResponse and event.partial:
-            self._open_turns.add(event.message_id)
-        else:
-            self._note(event)
+        self._note(event)
         if not (frames := self.encoded(event)):
             return b""
         self._has_sent = True
@@ -200,7 +201,7 @@ class _Output:
 
     def _note(self, event: Event) -> None:
         if type(event) is LlmResponse:
-            self._open_turns.discard(event.message_id)
+            (self._open_turns.add if event.partial else self._open_turns.discard)(event.message_id)
         # Until its first frame, the output waits for a snapshot that has the revised message.
         self._is_revised |= type(event) is Revision and self._has_sent
         # A snapshot would drop a message that is still being written.

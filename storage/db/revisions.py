@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from agent_events.events import InputMessage, LlmResponse, Message, Revision, ToolResult
-from agent_events.privacy.hidden import ALL
+from agent_events.privacy.hidden import WITHDRAWN
 from agent_events.storage.db import bulk, columns, damage
 from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.schema import Tables
@@ -24,7 +24,7 @@ def revise(connection: sa.Connection, tables: Tables, session_id: str, seq: int,
         return
     old = damage.read(row)
     assert isinstance(old, Message)
-    if old.private == (ALL,) and not row.on_branch:  # nothing brings a withdrawn message back
+    if old.private[-2:] == WITHDRAWN:  # nothing brings a withdrawn message back
         return
     new = _revised(old, revision.message)
     values = columns.of_message(new) | {
@@ -48,7 +48,7 @@ def revise(connection: sa.Connection, tables: Tables, session_id: str, seq: int,
 def _revised(old: Message, new: Message | None) -> Message:
     """Returns what the row is to hold. A turn stays a turn, and counts as it did."""
     if new is None:
-        return old.model_copy(update={"private": (ALL,)})
+        return old.model_copy(update={"private": old.private + WITHDRAWN})
     if not isinstance(old, LlmResponse) or isinstance(new, ToolResult):
         return new
     if not isinstance(new, LlmResponse):

@@ -34,10 +34,8 @@ from tests.support.threads import run_input
 SECRET = "4111222233334444"
 # A filter leaves these alone, since something is looked up by them, or they are encoded.
 NO_TEXT = re.compile(
-    r"(.*_)?(ids?|type|model|data|signature|namespace)|.*(Ids?|Type)|encrypted.*|bytes|protocolVersion"
+    r"(.*_)?(ids?|at|provider|type|model|data|signature|namespace)|.*(Ids?|Type)|encrypted.*|bytes|protocolVersion"
 )
-# A tool's name is its id, but that of a user or a file is text.
-TOOL_NAME = re.compile(r'("(?:function|custom|tools|tool_choice)": \[?\{[^{}]*?"name": )"[^"]*"')
 
 
 class UiText(BaseModel):
@@ -101,8 +99,23 @@ def planted_bodies(model):
         return f"id{next(numbers)}" if NO_TEXT.fullmatch(key) else f"card {SECRET}"
 
     least = {"input": text("input"), "model": "m"} if model is ResponseCreateParams else {}
-    bodies = [json.dumps(least | each) for each in examples(TypeAdapter(model).json_schema(), text)]
-    return [TOOL_NAME.sub(r'\1"tool"', body) for body in bodies if SECRET in body]
+    bodies = [
+        json.dumps(without_secret_ids(least | each))
+        for each in examples(TypeAdapter(model).json_schema(), text)
+    ]
+    return [body for body in bodies if SECRET in body]
+
+
+def without_secret_ids(value):
+    """Takes the secret out of two fields that are text in some objects, and an id or encoded in others."""
+    if not isinstance(value, dict):
+        return list(map(without_secret_ids, value)) if isinstance(value, list) else value
+    value = {key: without_secret_ids(each) for key, each in value.items()}
+    if "name" in value and value.keys().isdisjoint(("role", "bytes", "uri", "schema")):
+        value["name"] = "tool"
+    if "value" in value and value.get("type") in ("file", "data"):
+        value["value"] = "AAAA"
+    return value
 
 
 def table_of(routes, prefix=""):
@@ -113,8 +126,8 @@ def table_of(routes, prefix=""):
             yield from ((method, prefix + route.path) for method in route.methods - {"HEAD"})
 
 
-async def send_everywhere(http, step):
-    """Sends every `step`th body to each route that takes its model, and then reads every route."""
+async def send_everywhere(http, most):
+    """Sends about `most` of each model's bodies to each route that takes them, and then reads every route."""
     await http.post("/ag-ui", json=run_input())
     [turn] = await http.store.turns()
     ids = {"agent_id": "default", "message_id": turn.message.message_id, "id": turn.message.message_id}
@@ -136,18 +149,19 @@ async def send_everywhere(http, step):
         answers.append(answer := await http.request(method, path, content=own, headers=headers))
         return answer.is_success and '"error":{"code":-' not in answer.text
 
+    # A route that also takes what is no JSON reads no body. One that takes `{}` skips unknown fields.
+    reading = [each for each in table if each[0] not in ("GET", "DELETE") and not await send(*each, "{")]
+    demanding = [each for each in reading if not await send(*each, "{}")]
     for model in (*OFFICIAL, UseChatRequest, A2aRestRequest, *Body.__subclasses__()):
         bodies = planted_bodies(model)
-        for method, path in table if bodies else ():
-            # A route that also takes a body which is no JSON reads none.
-            reads_it = method not in ("GET", "DELETE") and not await send(method, path, "{")
-            if reads_it and await send(method, path, bodies[0]):
+        for method, path in (reading if model in Body.__subclasses__() else demanding) if bodies else ():
+            if await send(method, path, bodies[0]):
                 reached.add(path)
-                for body in bodies[1 :: step if len(bodies) > 100 else 1]:
-                    # Some blocks are valid only in the assistant's messages.
-                    await send(method, path, body) or await send(
-                        method, path, body.replace('"user"', '"assistant"')
-                    )
+                for body in bodies[1 :: max(1, len(bodies) // most)]:
+                    if not await send(
+                        method, path, body
+                    ):  # some blocks are only for the assistant's messages
+                        await send(method, path, body.replace('"user"', '"assistant"'))
     answers += [
         await http.get(path, headers={"a2a-version": "1.0"})
         for method, path in table
@@ -162,7 +176,7 @@ def watch(serve, otel, caplog, tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
     caplog.set_level(logging.DEBUG, "agent_events")
 
-    async def watch(protocol, step, **settings):
+    async def watch(protocol, most, **settings):
         received = []
 
         async def answer(request):
@@ -176,7 +190,7 @@ def watch(serve, otel, caplog, tmp_path, monkeypatch):
             http = await serve(
                 Upstream(model.url, protocol=protocol, model="m"), history="client", **settings
             )
-            answers, reached = await send_everywhere(http, step)
+            answers, reached = await send_everywhere(http, most)
         with closing(sqlite3.connect(tmp_path / "served.db")) as database:
             stored = list(database.iterdump())
         assert [each.url for each in answers if each.status_code == 500] == []
@@ -191,18 +205,25 @@ def watch(serve, otel, caplog, tmp_path, monkeypatch):
     return watch
 
 
-@pytest.mark.parametrize("step", [25, pytest.param(1, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("most", [5, pytest.param(1000, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     "protocol", ["anthropic", "openai-responses", pytest.param("openai-chat", marks=pytest.mark.exhaustive)]
 )
-async def test_no_one_gets_what_a_filter_removes_from_a_request(watch, protocol, step):
-    reached, seen = await watch(protocol, step, filters=Redact(SECRET))
-    leaks = {party: [text[:600] for text in texts if SECRET in text] for party, texts in seen.items()}
-    assert {party: texts for party, texts in leaks.items() if texts} == {}
+async def test_no_one_gets_what_a_filter_removes_from_a_request(watch, protocol, most):
+    reached, seen = await watch(protocol, most, filters=Redact(SECRET))
+    around = re.compile(f".{{0,70}}{SECRET}.{{0,30}}", re.DOTALL)
+    leaks = {
+        (party, each)
+        for party, texts in seen.items()
+        for text in texts
+        if SECRET in text
+        for each in around.findall(text)
+    }
+    assert not leaks, "\n".join(map(str, sorted(leaks)))
     assert {"/ag-ui", "/vercel-ai", "/a2a", "/v1/messages/count_tokens", "/copilotkit/threads/t"} < reached
 
 
 @pytest.mark.exhaustive
 async def test_with_no_filter_each_party_is_seen_to_get_the_secret(watch):
-    _, seen = await watch("openai-responses", 25)
+    _, seen = await watch("openai-responses", 5)
     assert {party for party, texts in seen.items() if SECRET in "".join(texts)} >= seen.keys() - {"logs"}

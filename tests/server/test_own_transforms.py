@@ -143,12 +143,12 @@ async def test_a_runs_result_passes_every_filter(first):
 
 
 @pytest.mark.parametrize(
-    "view",
-    [partial(Hide, "text"), lambda owner=None: owner and Hide("text"), lambda who: [Holds, Hide("text")]],
-    ids=["factory", "owner with a default", "owner"],
+    "setting",
+    [{"view": partial(Hide, "text")}, {"view_for": lambda owner: [Holds, Hide("text")]}],
+    ids=["factory", "owner"],
 )
-async def test_a_function_makes_a_view_with_or_without_the_owner(serve, view):
-    http = await serve(echo, view=view, authenticate=lambda request: "ann")
+async def test_a_function_makes_a_view_with_or_without_the_owner(serve, setting):
+    http = await serve(echo, authenticate=lambda request: "ann", **setting)
     assert contents(await sent(http, user("a"))) == [("user", "a")]
 
 

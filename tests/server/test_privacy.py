@@ -221,7 +221,9 @@ async def check_route(http, agent, route):
 async def test_no_route_gives_the_secret_away(serve):
     agent = Planter(SECRET)
     agent.cuts = [8, 11, 14]
-    http = await serve(agent, authenticate=as_customer, view=[Hide("tool-args"), REDACT])
+    http = await serve(
+        agent, authenticate=as_customer, routes=registry.ROUTES, view=[Hide("tool-args"), REDACT]
+    )
     for route in ROUTES:
         await check_route(http, agent, route)
 
@@ -235,7 +237,7 @@ async def test_no_route_gives_it_away_however_it_is_cut(serve, setup, cuts):
     word, marks, options = SETUPS[setup]
     agent = Planter(word, marks=marks)
     agent.cuts = cuts
-    http = await serve(agent, authenticate=as_customer, **options)
+    http = await serve(agent, authenticate=as_customer, routes=registry.ROUTES, **options)
     for route in ROUTES:
         await check_route(http, agent, route)
 

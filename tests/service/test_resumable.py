@@ -143,7 +143,7 @@ async def test_a_reload_while_a_view_holds_a_final_back_shows_its_text_once(serv
 
 async def test_each_owner_gets_their_own_view_as_it_is_now(serve):
     views = {"ann": None}
-    http = await serve(echo, authenticate=lambda request: "ann", view=lambda owner: views[owner])
+    http = await serve(echo, authenticate=lambda request: "ann", view_for=views.get)
     await sent(http, user("SECRET"))
     assert b"SECRET" in (await reloaded(http))["body"]
     views["ann"] = Redact("SECRET")

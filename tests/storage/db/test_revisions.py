@@ -63,7 +63,7 @@ async def test_a_withdrawn_turn_is_counted_and_leaves_the_rest_of_its_run(store,
     again = replacing(refused.model_copy(update={"parts": (Text(text="Back"),)}))
     await say(bus, "s", refused, withdrawing(refused), again, final("Next"), Interrupt(reason="approval"))
     assert await texts(store) == ["Hi", "Next"]
-    assert (await store.turn(message_id=refused.message_id)).message.private == ("all",)
+    assert (await store.turn(message_id=refused.message_id)).message.private == ("all", "withdrawn")
     assert [(each.turns, each.input_tokens) for each in await store.stats()] == [(2, 7)]
     *shown, question, end = await collect(store.replay("s", branch=True))
     assert [event.text for event in shown if event.type == "llm_response"] == ["Next"]

@@ -132,4 +132,5 @@ async def test_a_thread_is_its_owners_alone(runtime):
     ]
     for method, suffix in requests:
         assert (await runtime.resource(method, PATH + suffix, {"name": "x"})).status_code == 404
-    assert (await runtime.say("two")).status_code == 404
+    await runtime.say("two")
+    assert await runtime.names() == ["two"]

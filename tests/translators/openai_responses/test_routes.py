@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from agent_events.privacy.hiding import Hide
+from agent_events.runs.agent import Agent
 from agent_events.server import Upstream
 from tests.support.conversations import openai_client
 from tests.support.model import ANSWERS, ASKS, RESET, says
@@ -52,7 +53,11 @@ async def test_an_mcp_servers_credentials_reach_the_upstream_and_are_not_echoed(
 
 
 async def test_a_response_is_read_again_by_its_owner_through_the_view(serve):
-    http = await serve(authenticate=lambda request: request.headers["authorization"], view=Hide("reasoning"))
+    http = await serve(
+        authenticate=lambda request: request.headers["authorization"],
+        routes="providers",
+        view=Hide("reasoning"),
+    )
     client = openai_client(http.url, "ann")
     made = await client.responses.create(model="m", input="Hi")
     again = await client.responses.retrieve(made.id)
@@ -111,8 +116,8 @@ async def test_another_upstream_gives_an_estimate_and_cannot_compact(serve, mode
     assert model.requests == []
 
 
-async def test_a_wrapper_that_offers_an_upstreams_members_is_served_like_it(serve, model):
-    class Wrapper:
+async def test_an_agent_may_be_served_as_a_model(serve, model):
+    class Wrapper(Agent):
         is_model = True
 
         async def __call__(self, run):

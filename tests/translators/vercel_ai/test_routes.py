@@ -68,7 +68,7 @@ def last_part_is(text):
     return lambda seen: bool(seen["messages"]) and outline(seen["messages"][-1])[-1:] == [text]
 
 
-@pytest.mark.parametrize(("sdk", "history"), [("ai", None), ("ai-6", None), ("ai", "client")])
+@pytest.mark.parametrize(("sdk", "history"), [("ai", "server"), ("ai-6", "server"), ("ai", "client")])
 @pytest.mark.parametrize("approved", [True, False])
 async def test_a_tool_and_an_approval_each_stay_in_one_message(serve, agent, sdk, history, approved):
     http = await serve(agent, history=history)
@@ -244,7 +244,8 @@ async def test_a_thread_is_its_owners_alone(serve, agent):
     assert (await http.get("/vercel-ai/t/stream", headers=other)).status_code == 204
     assert (await http.get("/vercel-ai/t/messages", headers=other)).status_code == 404
     assert (await http.post("/vercel-ai/t/cancel", headers=other)).status_code == 404
-    assert (await http.post("/vercel-ai", json=body, headers=other)).status_code == 404
+    await http.post("/vercel-ai", json=body, headers=other)
+    assert [(run.owner, len(run.input)) for run in agent.runs] == [("a", 1), ("b", 1)]
 
 
 @pytest.mark.parametrize(
