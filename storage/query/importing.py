@@ -22,6 +22,7 @@ from agent_events.storage.db.schema import Tables, check_name
 from agent_events.storage.db.threads import (
     Name,
 )
+from agent_events.storage.migrations import old_forks
 from agent_events.storage.prices import Dollars, Prices
 from agent_events.storage.query import edits, sizes
 from agent_events.storage.records import Score
@@ -178,21 +179,21 @@ def import_runs(
     )
     last_seqs = {session.id: session.last_seq for session in found.values()}
     known = connection.execute(
-        sa.select(
-            table.c.session_id, table.c.id, table.c.outcome, table.c.last_seq, table.c.updated_at
-        ).where(database.among(table.c.session_id, {*last_seqs, *(run.session_id for run in runs)}))
+        sa.select(table.c.session_id, table.c.id, table.c.outcome, table.c.updated_at).where(
+            database.among(table.c.session_id, {*last_seqs, *(run.session_id for run in runs)})
+        )
     ).all()
     # Clients choose ids, so another run may have the same one. It will not have ended at the same moment.
-    stored = {(row.session_id, row.id): (row.last_seq, row.updated_at) for row in known}
+    stored = {(row.session_id, row.id): row.updated_at for row in known}
     live = {row.session_id for row in known if row.outcome is None}
     fitting, new, rows, refusal = [], [], [], None
     for run in runs:
         session = found[run.name]
         session_id, run_id, first, last = session.id, run.run_id, run.entries[0], run.entries[-1]
-        end, stored_end = (last.seq, last.at), stored.get((session_id, run_id))
+        stored_end = stored.get((session_id, run_id))
         is_next = not stored_end and session_id not in live and first.seq == last_seqs[session_id] + 1
-        is_anothers = session_id != run.session_id and stored.get((run.session_id, run_id)) == end
-        if is_anothers or not (is_next or stored_end == end):
+        is_anothers = session_id != run.session_id and stored.get((run.session_id, run_id)) == last.at
+        if is_anothers or not (is_next or stored_end == last.at):
             refusal = ConflictError(
                 f"The run {run_id!r} does not continue the stored session {run.name.id!r}."
             )
@@ -211,7 +212,7 @@ def import_runs(
                     event_rows.in_session(run.entries, session.id, session.thread_id),
                 )
             )
-            stored[session_id, run_id], last_seqs[session_id] = end, last.seq
+            stored[session_id, run_id], last_seqs[session_id] = last.at, last.seq
     if rows:
         connection.execute(table.insert(), rows)
     event_rows.append(connection, database.tables, new, prices)
@@ -223,6 +224,13 @@ def import_runs(
         sessions = database.tables.sessions
         connection.execute(sessions.delete().where(database.among(sessions.c.id, untouched)))
     return len(new), refusal
+
+
+def complete_forks(connection: sa.Connection, tables: Tables) -> None:
+    """Gives the imported forks of release 0.2 their whole history, unless a live run has them."""
+    runs = tables.runs.c
+    is_live = sa.exists().where(runs.session_id == tables.sessions.c.id, runs.outcome.is_(None))
+    old_forks.make_whole(connection, tables, ~is_live)
 
 
 def _apply_edits(connection: sa.Connection, tables: Tables, session_id: str, run: ImportedRun) -> None:

@@ -295,6 +295,8 @@ class Queries:
             imported += count
             if refusal:
                 raise refusal
+        # Only now, since an export may hold a fork before its origin.
+        await self._write(partial(importing.complete_forks, tables=self._tables))
         return imported
 
     async def delete(self, session_id: str, *, owner: Scope = EVERYONE) -> None:

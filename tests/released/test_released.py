@@ -1,7 +1,6 @@
 """What every later release must honour. A release wrote the files in its folder: never rewrite them."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -10,21 +9,11 @@ from agent_events import EventBus, encode, wrap
 from agent_events.events import Answer
 from agent_events.storage import Store
 from tests.support.node import ag_ui_client
+from tests.support.released import holds, restored
 
 each_release = pytest.mark.parametrize(
     "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
 )
-
-
-def holds(now, then):
-    """Whether every value of then is still there. Later releases may add fields."""
-    if isinstance(then, dict):
-        return isinstance(now, dict) and all(
-            key in now and holds(now[key], then[key]) for key in then.keys() - {"v", "inputs"}
-        )
-    if isinstance(then, list):
-        return isinstance(now, list) and len(now) == len(then) and all(map(holds, now, then))
-    return now == then
 
 
 def assert_same_events(events, release, *, deltas):
@@ -45,8 +34,8 @@ def test_its_events_file_opens_whole(release):
 
 
 @each_release
-async def test_its_database_opens_whole_and_goes_on(release, tmp_path):
-    async with Store(shutil.copy(release / "sessions.db", tmp_path)) as store:
+async def test_its_database_opens_whole_and_goes_on(release, database):
+    async with Store(await restored(release, database)) as store:
         assert_same_events([event async for event in store.replay("session")], release, deltas=False)
         assert [row.turns for row in await store.stats(session_id="session")] == [2]
         async with EventBus(store).run("session", Answer(interrupt_id="approval"), owner="owner") as run:
@@ -57,11 +46,11 @@ async def test_its_database_opens_whole_and_goes_on(release, tmp_path):
 @pytest.mark.parametrize(
     "export", sorted(Path(__file__).parent.glob("*/export.jsonl")), ids=lambda path: path.parent.name
 )
-async def test_its_export_and_its_threads_open_whole(export, source, tmp_path):
+async def test_its_export_and_its_threads_open_whole(export, source, database):
     lines = export.read_bytes().splitlines()
     if source == "sessions.db":
-        shutil.copy(export.with_name(source), tmp_path)
-    async with Store(tmp_path / "sessions.db") as store:
+        await restored(export.parent, database)
+    async with Store(database) as store:
         assert await store.import_(lines) == (0 if source == "sessions.db" else 5)
         assert holds([json.loads(line) async for line in store.export()], list(map(json.loads, lines)))
         thread, [rated] = await store.session("thread"), await store.feedback()

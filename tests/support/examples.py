@@ -15,8 +15,8 @@ _NEEDS_A_FRAMEWORK = re.compile(
 )
 
 
-def examples(*, with_framework):
-    paths = (path for path in sorted(ROOT.glob("examples/*.py")) if path.name != "replayed_model.py")
+def examples(*, with_framework, root=ROOT):
+    paths = (path for path in sorted(root.glob("examples/*.py")) if path.name != "replayed_model.py")
     return [path for path in paths if bool(_NEEDS_A_FRAMEWORK.search(path.read_text())) == with_framework]
 
 

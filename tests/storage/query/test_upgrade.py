@@ -1,27 +1,23 @@
-"""A database of release 0.1: unmigrated and read-only, migrated, and with the damage that 0.1 could store."""
+"""Databases of earlier releases are migrated, with the damage that they may hold."""
 
+import asyncio
 import json
 import re
-import shutil
+import signal
 import sqlite3
+import sys
 from contextlib import closing
-from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic.operations import Operations
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy.ext.asyncio import create_async_engine
 
 from agent_events import EventBus, StorageError
 from agent_events.events import Answer, Custom
-from agent_events.storage import Store, migrations
+from agent_events.storage import Store
 from tests.storage.tools import collect, final, say, sql
 from tests.support.postgres import also_through_pgbouncer
+from tests.support.released import RELEASED, SERVED, restored
 
-RELEASED = Path(__file__).parents[2] / "released" / "0.1" / "sessions.db"
+FIRST = RELEASED / "0.1"
 SQL_OF_THE_RELEASE = [
     "SELECT role, text FROM messages WHERE session_id = 'session' AND on_branch ORDER BY seq",
     "SELECT owner, model, count(*), sum(input_tokens), sum(output_tokens) FROM messages"
@@ -32,32 +28,9 @@ SQL_OF_THE_RELEASE = [
 ]
 
 
-def copy_rows(connection, source):
-    scripts = ScriptDirectory(str(Path(migrations.__file__).parent))
-    scripts.get_revision("0001").module.upgrade(Operations(MigrationContext.configure(connection)), "")
-    connection.exec_driver_sql("CREATE TABLE agent_events_version (version_num varchar(32) PRIMARY KEY)")
-    tables = sa.MetaData()
-    tables.reflect(connection)
-    for table in tables.tables.values():
-        for row in source.execute(f"SELECT {', '.join(table.c.keys())} FROM {table.name}"):
-            values = {
-                name: datetime.fromisoformat(value).replace(tzinfo=UTC) if name.endswith("_at") else value
-                for name, value in zip(table.c.keys(), row, strict=True)
-            }
-            connection.execute(table.insert(), values)
-
-
 @pytest.fixture
 async def released(database):
-    """The release's own file, or its rows in PostgreSQL under the release's schema."""
-    if "://" not in database:
-        return shutil.copy(RELEASED, database)
-    engine = create_async_engine(database.replace("://", "+asyncpg://"))
-    with closing(sqlite3.connect(f"{RELEASED.as_uri()}?immutable=1", uri=True)) as source:
-        async with engine.begin() as connection:
-            await connection.run_sync(copy_rows, source)
-    await engine.dispose()
-    return database
+    return await restored(FIRST, database)
 
 
 @also_through_pgbouncer
@@ -85,15 +58,16 @@ async def test_the_migration_makes_old_rows_searchable_and_prices_them(released)
         assert sum(tool.results for tool in await store.stats("tool")) == 1
 
 
-async def test_an_export_of_the_release_imports(store):
+def export_of(path):
+    """Writes the lines that release 0.1 would."""
     query = (
         "SELECT seq, created_at, outline, body FROM messages"
         " UNION ALL SELECT seq, created_at, NULL, body FROM run_events ORDER BY seq"
     )
-    with closing(sqlite3.connect(f"{RELEASED.as_uri()}?immutable=1", uri=True)) as source:
+    with closing(sqlite3.connect(path)) as source:
         rows = source.execute(query).fetchall()
     head = {"v": 1, "session_id": "session", "owner": "owner"}
-    lines = [
+    return [
         json.dumps(
             head
             | {"seq": seq, "at": f"{at}+00:00", "event": json.loads(body)}
@@ -101,9 +75,59 @@ async def test_an_export_of_the_release_imports(store):
         )
         for seq, at, outline, body in rows
     ]
+
+
+async def test_an_export_of_the_release_imports(store, tmp_path):
+    lines = export_of(await restored(FIRST, str(tmp_path / "old.db")))
     assert await store.import_(lines) == len(await store.runs()) > 0
     async with EventBus(store).run("session", Answer(interrupt_id="approval"), owner="owner") as run:
         assert (len(run.history), run.state, len(run.answers)) == (5, {"count": 2}, 1)
+
+
+@pytest.mark.parametrize("source", ["database", "export"])
+async def test_an_inner_streams_start_and_end_become_notices(source, database, tmp_path):
+    old = await restored(FIRST, database if source == "database" else str(tmp_path / "old.db"))
+    seqs = [seq for (seq,) in await sql(old, "SELECT seq FROM run_events WHERE type = 'step' ORDER BY seq")]
+    for seq, kind in zip(seqs, ["run_start", "run_end"], strict=True):
+        body = json.dumps({"type": kind, "outcome": "cancelled"})
+        await sql(old, f"UPDATE run_events SET type = '{kind}', body = '{body}' WHERE seq = {seq}")
+    async with Store(database) as store:
+        await store.import_(export_of(old) if source == "export" else [])
+        events = await collect(store.replay("session"))
+        assert len(await store.history("session")) == 5
+    assert [event.type for event in events if event.type.startswith("run_")] == ["run_start", "run_end"] * 2
+    notices = [event.value for event in events if getattr(event, "name", None) == "damaged_row"]
+    assert notices == [f"Row {seq} of the session 'session' is damaged." for seq in seqs]
+
+
+KILLED_BEFORE_ITS_COMMIT = """
+import asyncio, os, signal, sys
+from agent_events.storage import Store, migrations
+
+def upgrade_and_die(*arguments, upgrade=migrations.upgrade, **options):
+    upgrade(*arguments, **options)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+migrations.upgrade = upgrade_and_die
+asyncio.run(Store(sys.argv[1]).open())
+"""
+
+
+@pytest.mark.parametrize(
+    "folder", [pytest.param(FIRST, marks=pytest.mark.exhaustive), SERVED], ids=["0.1", "0.2"]
+)
+async def test_a_kill_in_mid_migration_changes_nothing(folder, database):
+    async def contents():
+        tables = ("agent_events_version", "sessions", "runs", "messages", "tool_calls", "run_events")
+        return [set(await sql(database, f"SELECT * FROM {table}")) for table in tables]
+
+    await restored(folder, database)
+    before = await contents()
+    worker = await asyncio.create_subprocess_exec(sys.executable, "-c", KILLED_BEFORE_ITS_COMMIT, database)
+    assert await worker.wait() == -signal.SIGKILL
+    assert await contents() == before
+    async with Store(database) as store:
+        assert len(await store.runs(limit=1000)) == len(before[2])
 
 
 DAMAGE = {
