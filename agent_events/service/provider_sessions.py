@@ -29,6 +29,7 @@ from agent_events.runs.subscription import Subscription
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import check_ids
 from agent_events.service.chat import session_state
+from agent_events.storage import StoredSession
 
 MESSAGES_ON_THE_LOOP = 500
 _SESSIONS_TO_TRY = 8
@@ -129,17 +130,21 @@ class _SessionSearch:
             return False
         if len(await self._runs(session_or_fork=thread_id, is_latest=True, limit=2)) > 1:
             return True
+        return bool((session := await self._session(thread_id)) and session.forked_from)
+
+    async def _session(self, thread_id: str) -> StoredSession | None:
         with suppress(NotFoundError):
-            return bool(
-                (await self._audience.store.session(thread_id, owner=self._audience.scope)).forked_from
-            )
-        return False
+            return await self._audience.store.session(thread_id, owner=self._audience.scope)
+        return None
 
     async def _join(self, thread_id: str, conversation: Conversation) -> _Started:
         await self._restore_tool_loop(thread_id)
         return await self._start(thread_id, conversation)
 
     async def _fork(self, origin: str | None) -> _Started:
+        """Starts a new session. It names its origin by that session's id, which may not be the thread's."""
+        if origin and (session := await self._session(origin)):
+            origin = session.id
         return await self._start(None, replace(self._conversation, forked_from=origin))
 
     async def _start(self, thread_id: str | None, conversation: Conversation) -> _Started:

@@ -524,3 +524,16 @@ async def test_a_resent_history_does_not_bring_back_what_was_revised(serve):
         await chat(http, *start, user(word))
     assert seen[1:] == [["masked", "joins"], ["masked", "forks"]]
     assert await transcripts(http) == [["masked", "joins", "ok"], ["masked", "forks", "ok"]]
+
+
+async def test_a_fork_names_its_owners_session_when_two_owners_use_one_name(serve):
+    async def agent(run):
+        return Script().call("task", "{}").sse() if run.history[-1].text == "Delegate." else "Done."
+
+    http = await serve(agent, authenticate=lambda request: request.headers["user"], routes=["providers"])
+    for owner in ("ann", "bob"):
+        name = {"user": owner, "x-session-id": "main"}
+        await chat(http, user("Delegate."), **name)
+        await chat(http, user("Task."), await chat(http, user("Task."), **name), user("More."), **name)
+        fork, main = await http.store.sessions(owner=owner)
+        assert (main.thread_id, fork.forked_from, fork.turns) == ("main", main.id, 2)
