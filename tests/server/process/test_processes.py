@@ -1,6 +1,8 @@
 """`agent-events serve` as real processes."""
 
 import asyncio
+import itertools
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -100,3 +102,17 @@ async def test_an_agent_and_a_hook_load_from_the_current_folder(http, tmp_path):
     async with server_process("serve", "--agent", "mine:agent", "--auth", "mine:who", cwd=tmp_path) as server:
         answer = await http.post(f"{server.url}/ag-ui", json=run_input(), headers={"x-user": "clerk"})
     assert contents(ag_ui_client(answer.content)) == [("assistant", "Hello, clerk")]
+
+
+@pytest.mark.exhaustive
+async def test_reload_serves_an_agent_that_has_changed(http, tmp_path):
+    (source := tmp_path / "mine.py").write_text("def agent(run):\n    return 'Old'\n")
+    async with server_process("serve", "--agent", "mine:agent", "--reload", cwd=tmp_path) as server:
+        source.write_text("def agent(run):\n    return 'Renewed'\n")
+        async with asyncio.timeout(60):
+            for number in itertools.count():
+                with suppress(httpx.TransportError):  # the old worker closes its connections
+                    answer = await http.post(f"{server.url}/ag-ui", json=run_input(thread=f"t{number}"))
+                    if "Renewed" in answer.text:
+                        break
+                await asyncio.sleep(0.2)
