@@ -34,15 +34,23 @@ class RunOutcome:
                 self._calls_by_turn[event.message_id] = [call.call_id for call in event.runnable_calls]
         elif isinstance(event, ToolResult):
             self.unanswered.pop(event.call_id, None)
-        elif isinstance(event, Revision) and event.message is None:
-            for call_id in self._calls_by_turn.get(event.message_id, ()):
-                self.unanswered.pop(call_id, None)
+        elif isinstance(event, Revision) and event.message_id in self._calls_by_turn:
+            self._revise_calls(event)
         elif isinstance(event, Interrupt):
             self.interrupts.append(event)
         elif isinstance(event, RunEnd):  # of a run whose stream this one read
             self._failure = (event.error or _UNEXPLAINED) if event.outcome == "failed" else None
             self._was_cancelled, self._result = event.outcome == "cancelled", event.result
             self._pending = event.pending_call_ids if event.outcome == "input_required" else None
+
+    def _revise_calls(self, revision: Revision) -> None:
+        """Follows a turn that was withdrawn, or that has lost or gained calls."""
+        before = self._calls_by_turn[revision.message_id]
+        calls = {call.call_id: call for call in getattr(revision.message, "runnable_calls", ())}
+        for call_id in set(before) - calls.keys():
+            self.unanswered.pop(call_id, None)
+        self.unanswered |= {key: call for key, call in calls.items() if key not in before}
+        self._calls_by_turn[revision.message_id] = list(calls)
 
     def end(self, failure: Failure | None = None, *, cancelled: bool = False) -> RunEnd:
         if failure := failure or (None if cancelled else self._failure):

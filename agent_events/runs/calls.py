@@ -9,7 +9,7 @@ from agent_events.events import Event, InputMessage, LlmResponse, Message, Revis
 from agent_events.parts import ToolCall
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class MadeCall:
     """A call with the turn that made it."""
 
@@ -51,10 +51,15 @@ class Calls:
         return max(reversed(self._by_id.get((subagent_id, call_id), ())), key=rank, default=None)
 
     def _revise(self, revision: Revision) -> None:
-        message = revision.message
-        for made in (made for matches in self._by_id.values() for made in matches):
-            if made.result and made.result.message_id == revision.message_id:
-                made.result = message if isinstance(message, ToolResult) else None
-            elif made.turn.message_id == revision.message_id and isinstance(message, type(made.turn)):
-                revised = (call for call in message.calls if call.call_id == made.call.call_id)
-                made.call, made.turn = next(revised, made.call), message
+        """Follows a revised result, or a revised turn, which may have other calls than it had."""
+        message, results = revision.message, dict[str, ToolResult]()
+        for matches in self._by_id.values():
+            for made in list(matches):
+                if made.result and made.result.message_id == revision.message_id:
+                    made.result = message if isinstance(message, ToolResult) else None
+                elif made.turn.message_id == revision.message_id:
+                    results |= {made.call.call_id: made.result} if made.result else {}
+                    matches.remove(made)
+        if message and not isinstance(message, ToolResult):
+            for event in (message, *results.values()):
+                self.add(event)

@@ -117,7 +117,8 @@ async def test_no_tool_runs_twice_and_no_result_is_forgotten(name, point, fault,
         runs = []
         thread.app.bus.subscribe(lambda run, event: event.type == "run_start" and runs.append(run))
         requests = [asyncio.create_task(thread.say("Pay my bills"))]
-        await until(clerk.is_at_point.is_set)
+        await until(lambda: clerk.is_at_point.is_set() or requests[0].done())
+        assert clerk.is_at_point.is_set()
         if fault != "fail":
             requests.append(asyncio.create_task(thread.stop() if fault == "stop" else thread.say("Hurry")))
             await until(lambda: runs[0].is_stopping)

@@ -1,10 +1,11 @@
 """Pydantic AI: the events of an agent's run or of one model response, or a whole message."""
 
 import base64
+from collections.abc import Iterator
 from typing import Any
 
 from agent_events.core.json import as_text
-from agent_events.events import Custom, FinishReason, RunEnd, Usage
+from agent_events.events import Custom, FinishReason, Interrupt, RunEnd, Usage
 from agent_events.frameworks.shared.decoder import AgentRun, approval_request, as_json, is_from, raised_in
 from agent_events.parts import Citation, Executor, File, Opaque, ProviderResult, Signature
 from agent_events.reading.turn import OpenCall, Turns
@@ -18,6 +19,7 @@ _REASONS: dict[str, FinishReason] = {
     "content_filter": "content_filter",
 }
 _ISSUERS = {"openai": "openai-responses", "azure": "openai-responses", "google": "gemini"}
+_FILE_KINDS = ("binary", "image-url", "audio-url", "video-url", "document-url", "uploaded-file")
 _MARKS = {"private": "tool-calls", "redacted": "tool-results"}
 
 
@@ -72,9 +74,11 @@ class PydanticAiDecoder:
             self._reply.close(self._response_of_stream())
 
     def _read_response(self, response: Any) -> None:
-        self._reply = _Reply(self._turns)
-        self._reply.turn.identify(response.provider_response_id)
-        self._reply.read_parts(response.parts)
+        """Reads a whole response. After its own events, it only ends their turn."""
+        if self._reply is None:
+            self._reply = _Reply(self._turns)
+            self._reply.turn.identify(response.provider_response_id)
+            self._reply.read_parts(response.parts)
         self._finish(response, whole=True)
 
     def _read_part_event(self, event: Any) -> None:
@@ -111,28 +115,39 @@ class PydanticAiDecoder:
         return stream.get() if hasattr(stream, "get") else getattr(stream, "response", None)
 
     def _read_result(self, part: Any) -> None:
-        files = getattr(part, "files", ())
-        self._run.result(
-            part.tool_call_id,
-            part.tool_name,
-            part.model_response_str(wrap_if_error=False) if files else part.content,
-            files=map(_file, files),
-            is_error=getattr(part, "outcome", "retried") != "success",
-            private=_marks(part),
-        )
+        self._run.result(part.tool_call_id, part.tool_name, **result_fields(part))
 
     def _read_output(self, output: Any) -> None:
-        """Reads what a run ends with: text, calls that wait, or structured output."""
+        """Reads what a run ends with: calls that wait, or an output that is not the last turn's text."""
+        final = self._turns.final
         if hasattr(output, "approvals") and is_from("pydantic_ai", output):
-            for part in output.approvals:
-                call_id, arguments = self._run.call_id(part.tool_call_id, part.tool_name), part.args_as_dict()
-                payload = {"name": part.tool_name, "args": arguments}
-                payload |= as_json(output.metadata.get(part.tool_call_id) or {})
-                self._turns.emit(
-                    approval_request(call_id, part.tool_name, arguments, editable=True, payload=payload)
-                )
-        elif not isinstance(output, str | None) and not (self._turns.final and self._turns.final.error):
+            for asked in approval_requests(output):
+                call_id = self._run.call_id(asked.call_id, asked.payload["name"])
+                self._turns.emit(asked.model_copy(update={"call_id": call_id}))
+        elif isinstance(output, str) and not (final and final.runnable_calls):
+            return
+        elif output is not None and not (final and final.error):
             self._turns.emit(RunEnd(outcome="completed", result=as_json(output)))
+
+
+def result_fields(part: Any) -> dict[str, Any]:
+    """Reads a part that answers a call."""
+    files = files_in(getattr(part, "files", ()))
+    return {
+        "output": part.model_response_str(wrap_if_error=False) if files else part.content,
+        "files": files,
+        "is_error": getattr(part, "outcome", "retried") != "success",
+        "private": marks_of(part),
+    }
+
+
+def approval_requests(requests: Any) -> Iterator[Interrupt]:
+    """Gives a question for each call of a `DeferredToolRequests` that needs approval, by its own id."""
+    for part in requests.approvals:
+        arguments = part.args_as_dict()
+        payload = {"name": part.tool_name, "args": arguments}
+        payload |= as_json(requests.metadata.get(part.tool_call_id) or {})
+        yield approval_request(part.tool_call_id, part.tool_name, arguments, editable=True, payload=payload)
 
 
 class _Reply:
@@ -167,7 +182,7 @@ class _Reply:
 
     def _start(self, index: int, part: Any, after: str | None) -> None:
         turn = self.turn
-        turn.mark_private(*_marks(part))
+        turn.mark_private(*marks_of(part))
         match part.part_kind:
             case "text" if index in self._text_keys:
                 self._text(index, turn.unsent("text", part.content, self._text_keys[index]))
@@ -215,7 +230,7 @@ class _Reply:
                 self._arguments(call, delta.args_delta)
 
     def _end(self, index: int, part: Any) -> None:
-        self.turn.mark_private(*_marks(part))  # a call whose name came in pieces has its mark only now
+        self.turn.mark_private(*marks_of(part))  # a call whose name came in pieces has its mark only now
         if part.part_kind == "thinking" and (raw := (part.provider_details or {}).get("raw_content")):
             self.turn.reasoning(self.turn.unsent("reasoning", "".join(raw), index), index)
         if part.part_kind == "thinking" and part.signature:
@@ -280,7 +295,7 @@ class _Reply:
             self.turn.finish_reason(_REASONS.get(response.finish_reason, "stop"), word)
 
 
-def _marks(part: Any) -> list[str]:
+def marks_of(part: Any) -> list[str]:
     """Returns the privacy marks for the `ui_visibility` of a tool's call or result."""
     mark = _MARKS.get(getattr(part, "ui_visibility", None) or "")
     return [f"{mark}:{part.tool_name}"] if mark else []
@@ -319,6 +334,12 @@ def _citations(part: Any) -> list[Citation]:
         for citation in getattr(part, "citations", None) or ()
         for source in citation.sources
     ]
+
+
+def files_in(content: Any) -> list[File]:
+    """Picks the files from what a tool gave the model."""
+    items = content if isinstance(content, list | tuple) else ()
+    return [_file(item) for item in items if getattr(item, "kind", None) in _FILE_KINDS]
 
 
 def _file(content: Any) -> File:

@@ -103,7 +103,7 @@ class Conversation:
         """Marks a step, and commits what has changed in the framework's whole `memory`, given as JSON.
 
         The memory must hold every turn that is published so far. A result that it lacks is added on loading.
-        Without `may_stop` it is only committed, for a point at which other work has begun already.
+        Without `may_stop` it is only committed: where other work has begun already, or none is left.
         """
         await self._save({"memory": memory, "answers": []}, ids or {}, may_stop=may_stop)
 
@@ -220,12 +220,14 @@ class Conversation:
             return False
         names, still_open = {tool.name for tool in self.tools}, self.run.open_interrupts
         turn = next((each for each in reversed(self.run.history) if not isinstance(each, ToolResult)), None)
-        calls = [call for call in (turn.runnable_calls if turn else ()) if call.name in names]
+        deferred = set(self.ids.get("pending", ()))  # calls of the agent's own tools that the client must run
+        made = turn.runnable_calls if turn else ()
+        calls = [call for call in made if call.name in names or deferred.intersection(call.ids)]
         pending = tuple(call.call_id for call in calls if not self._history.find_call(call.call_id)[1])
         if not (still_open or pending):
             return False
         if self.run.answers:
-            await self._save(self._saved | {"answers": as_json(self.answers)}, self.ids)
+            await self._save(self._saved | {"answers": as_json(self.answers)}, self.ids, may_stop=False)
         await self.run.pause(*still_open, pending=pending)
         return True
 

@@ -30,14 +30,14 @@ class Releases(NamedTuple):
 def require_private(owner: object, *names: str) -> None:
     """Refuses a framework that lacks one of the private members which its adapter relies on.
 
-    `owner` is an object, a class or a module's name. A name may have dots.
+    `owner` is an object, a class or a module's name. A name may have dots, also before a dict's key.
     """
     try:
         for name in names:
             found = import_module(owner) if isinstance(owner, str) else owner
             for member in name.split("."):
-                found = getattr(found, member)
-    except (AttributeError, ImportError) as error:
+                found = found[member] if isinstance(found, dict) else getattr(found, member)
+    except (AttributeError, ImportError, KeyError) as error:
         raise UnsupportedAgent(
             f"This release of the agent's framework lacks a member that its adapter needs: {error}."
         ) from error
