@@ -9,7 +9,7 @@ from agent_events.core.transform import Chain, transformed, viewed
 from agent_events.errors import TransformError
 from agent_events.events import InputMessage, Revision, RunEnd, RunStart, as_input
 from agent_events.parts import Text
-from agent_events.reading.encoding import open_encoder
+from agent_events.privacy.viewer import Viewer
 from agent_events.testing import Script
 from agent_events.transforms import Redact
 
@@ -66,10 +66,10 @@ async def test_a_view_that_raises_stops_an_async_stream():
     assert read == TURN[:2]
 
 
-def test_a_routes_encoder_ends_as_a_failure_and_takes_nothing_more():
-    encoder = open_encoder("ag-ui", Raises)
+def test_a_routes_viewer_ends_as_a_failure_and_takes_nothing_more():
+    viewer = Viewer(Raises)
     run = [RunStart(), *TURN, RunEnd(outcome="completed")]
-    check_told_of_failure([frame for event in run for frame in encoder.feed(event)] + encoder.close())
+    check_told_of_failure(encode([shown for event in run for shown in viewer.feed(event)], "ag-ui"))
 
 
 def test_a_chain_that_failed_lets_nothing_through_later():
