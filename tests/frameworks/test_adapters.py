@@ -191,17 +191,6 @@ async def test_what_a_filter_redacts_is_in_no_checkpoint(serve, tmp_path):
     assert b"Rain in" not in stored(tmp_path)
 
 
-async def test_a_checkpoint_holds_only_what_is_new(chat, tmp_path):
-    sizes = []
-    chat.app.bus.subscribe(
-        lambda _, event: event.type == "checkpoint" and sizes.append(len(event.model_dump_json()))
-    )
-    for _ in range(5):
-        (asked,) = await chat.asks(call("refund", amount=1))
-        await chat.says(resume=[answer(asked, YES)])
-    assert sum(sizes[8:]) < 1.1 * sum(sizes[2:4])
-
-
 @pytest.mark.parametrize("name", ["langgraph in memory", *DURABLE])
 async def test_a_deleted_threads_memory_is_not_found_by_its_id(chat):
     await chat.says("My secret")

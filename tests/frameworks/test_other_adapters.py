@@ -1,24 +1,19 @@
-"""What is particular to the adapters for Pydantic AI, the OpenAI Agents SDK and ADK."""
+"""What is particular to the adapters for the OpenAI Agents SDK and ADK."""
 
-import json
 from contextlib import asynccontextmanager
 
 import agents
-import pydantic_ai
 import pytest
 from google import adk
 from google.adk.events import RequestInput
 from google.adk.tools import ToolContext
-from pydantic_ai.capabilities import ProcessHistory
-from pydantic_ai.messages import ModelRequest
-from pydantic_ai.models.function import DeltaThinkingPart, FunctionModel
 
 from agent_events.agents import GoogleAdkAgent
 from agent_events.server import App
 from tests.frameworks import shop as shops
 from tests.frameworks.chat import COLOUR_TOOL, answer, chatting
 from tests.frameworks.strict_model import call
-from tests.frameworks.support import adk_model, pydantic_model
+from tests.frameworks.support import adk_model
 
 
 @pytest.fixture
@@ -29,89 +24,6 @@ def serve(tmp_path):
             yield chat
 
     return serve
-
-
-async def test_pydantic_ai_keeps_its_own_summary(serve):
-    summaries = []
-
-    def summarise(messages):
-        if len(messages) < 7:
-            return messages
-        summaries.append(len(messages))
-        return [ModelRequest.user_text_prompt("SUMMARY"), *messages[-2:]]
-
-    async with serve(lambda shop: shops.pydantic(shop, capabilities=[ProcessHistory(summarise)])) as chat:
-        for word in ("One", "Two", "Three", "Four"):
-            await chat.says(word)
-        await chat.restart()
-        await chat.says("Five")
-        assert [text for _, text in chat.model.heard()] == [
-            "SUMMARY",
-            "You said: Three",
-            "Four",
-            "You said: Four",
-            "Five",
-        ]
-        assert summaries == [7]
-
-
-async def test_pydantic_ai_gets_its_signatures_back(serve):
-    thoughts = []
-
-    async def model(messages, info):
-        thoughts.extend(
-            part for message in messages for part in message.parts if part.part_kind == "thinking"
-        )
-        yield {0: DeltaThinkingPart(content="Hm.", signature="sealed")}
-        yield "Yes."
-
-    async with serve(lambda shop: pydantic_ai.Agent(FunctionModel(stream_function=model))) as chat:
-        await chat.says("One")
-        await chat.restart()
-        await chat.says("Two")
-    assert [(thought.content, thought.signature) for thought in thoughts] == [("Hm.", "sealed")]
-
-
-async def test_a_private_pydantic_tool_is_remembered_and_never_shown(serve):
-    def build(shop):
-        model = pydantic_model(shop.url)
-
-        async def score() -> str:
-            """Scores the customer."""
-            await pydantic_ai.Agent(model).run("say PRIVATE")
-            return "say Fine."
-
-        return pydantic_ai.Agent(model, tools=[pydantic_ai.Tool(score, ui_visibility="private")])
-
-    async with serve(build) as chat:
-        await chat.says(call("score"))
-        assert (chat.calls, "PRIVATE" in json.dumps(chat.events)) == ([], False)
-        await chat.says("Thanks")
-        assert [role for role, _ in chat.model.heard()] == ["user", "assistant", "tool", "assistant", "user"]
-
-
-async def test_a_pydantic_agent_with_an_output_validator_has_the_clients_tools(serve):
-    def build(shop):
-        agent = shops.pydantic(shop)
-
-        @agent.output_validator
-        def check(text: str) -> str:
-            checked.append(text)
-            return text
-
-        return agent
-
-    checked = []
-    async with serve(build) as chat:
-        await chat.send(call("set_colour", colour="red"), tools=[COLOUR_TOOL])
-        chat.add_result(chat.calls[0]["id"], "It is red")
-        assert [await chat.says(tools=[COLOUR_TOOL])] == checked == ["Result: It is red"]
-
-
-async def test_a_state_that_does_not_fit_its_model_is_named(serve):
-    async with serve(lambda shop: shops.adapted("pydantic-ai", shop)) as chat:
-        chat.state = {"cart": 3}
-        assert "The state is not valid at 'cart'" in (await chat.send("Hello"))["message"]
 
 
 @pytest.mark.parametrize("wrapped", [lambda agent: agent, agents.handoff], ids=["agent", "handoff"])

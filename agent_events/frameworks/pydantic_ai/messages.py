@@ -5,10 +5,10 @@ from typing import Any
 
 import pydantic_ai as ai
 
+from agent_events.core.media import text_in
 from agent_events.events import InputMessage, ToolResult
 from agent_events.frameworks.shared.conversions import family_of, media_type_of
 from agent_events.parts import File, Reasoning, Text, ToolCall
-from agent_events.translators.shared.write.files import inline_text
 
 
 def as_message(message: InputMessage | ToolResult) -> Any:
@@ -42,7 +42,7 @@ def _response_part(part: Any) -> Any:
 
 
 def _file(file: File) -> Any:
-    if (text := inline_text(file)) is not None:
+    if (text := text_in(file)) is not None:
         return text
     media_type = media_type_of(file)
     if file.data is not None:
