@@ -22,9 +22,9 @@ _BUGS = (AttributeError, LookupError, NameError, TypeError)
 _WITHHELD = "The tool ran, but a guardrail withheld its result."
 
 
-def is_refusal(error: Exception) -> bool:
+def is_refusal(error: Exception, *, is_at_answer: bool) -> bool:
     """Tells whether a hook would not let something pass. One that lost a connection has not decided."""
-    if isinstance(error, exceptions.OutputRetriesExceeded):
+    if is_at_answer and isinstance(error, exceptions.UnexpectedModelBehavior):  # its retries may be used up
         cause = error.__cause__
         return any(isinstance(each, exceptions.ModelRetry) for each in (cause, cause and cause.__cause__))
     is_frameworks = type(error).__module__.startswith("pydantic_ai.")

@@ -186,7 +186,8 @@ class ServedRun(Outer):
 
     async def _fail(self, error: Exception) -> None:
         """Ends the run with the agent's exception. A model's belongs to its turn."""
-        is_refusal = guardrails.is_refusal(error) and not self._run.is_stopping
+        is_at_answer = self._is_asking or self._has_unchecked_answer
+        is_refusal = guardrails.is_refusal(error, is_at_answer=is_at_answer) and not self._run.is_stopping
         if is_refusal:
             error = guardrails.refusal_for(error)
         elif isinstance(error, ai.UsageLimitExceeded):
