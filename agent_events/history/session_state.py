@@ -84,6 +84,8 @@ class Branch:
             # A message before it may have been withdrawn since.
             self.checkpoints.append(event.model_copy(update={"messages": len(self.history)}))
             self.checkpoint_seq = seq
+            if self.history and isinstance(self.history[-1], ToolResult):
+                self._next_fork_point = seq  # a retry of the next turn keeps all that the tools did
         elif isinstance(event, RunEnd):
             self._note_state()
             self.last_outcome = event.outcome
