@@ -1,58 +1,49 @@
 """Our messages as ADK's contents."""
 
 import base64
+from collections.abc import Iterable
 from typing import Any
 
+from google.genai import types
+
 from agent_events.events import InputMessage, ToolResult
-from agent_events.frameworks.google_adk.plugin import NO_RESULT_YET
 from agent_events.frameworks.shared.conversions import media_type_of
 from agent_events.parts import File, Reasoning, Text, ToolCall
+from agent_events.translators.shared.write import files
 
 
-def open_calls(events: list[Any]) -> dict[str, str]:
-    """Returns the tool's name for each call since the user's last message that waits for the client."""
-    calls: dict[str, str] = {}
-    for event in events:
-        responses = event.get_function_responses()
-        if event.author == "user" and event.content and not responses:
-            calls = {}
-        waiting = event.long_running_tool_ids or ()
-        calls |= {call.id: call.name for call in event.get_function_calls() if call.id in waiting}
-        for response in responses:
-            if response.response == NO_RESULT_YET:
-                calls[response.id] = response.name
-            else:
-                calls.pop(response.id, None)
-    return calls
+def as_content(message: InputMessage) -> types.Content:
+    parts = [converted for part in message.parts if (converted := _part(part))]
+    return types.Content(role="user" if message.role == "user" else "model", parts=parts)
 
 
-def as_contents(messages: list[InputMessage | ToolResult]) -> list[tuple[str | None, Any]]:
-    """Lists each content with its author. The results of one turn make one content."""
-    from google.genai import types
+def as_responses(results: Iterable[ToolResult]) -> types.Content:
+    return types.Content(
+        role="user", parts=[types.Part(function_response=as_response(each)) for each in results]
+    )
 
-    contents: list[tuple[str | None, Any]] = []
-    for before, message in zip([None, *messages], messages, strict=False):
-        if not isinstance(message, ToolResult):
-            parts = [converted for part in message.parts if (converted := _part(part))]
-            contents.append(
-                (
-                    message.author,
-                    types.Content(role="user" if message.role == "user" else "model", parts=parts),
-                )
-            )
-            continue
-        if not isinstance(before, ToolResult):
-            contents.append((before.author if before else None, types.Content(role="user", parts=[])))
-        is_plain = isinstance(message.output, dict) and not message.is_error
-        output = message.output if is_plain else {"error" if message.is_error else "result": message.output}
-        response = types.FunctionResponse(id=message.call_id, name=message.name, response=output)
-        contents[-1][1].parts += [types.Part(function_response=response), *map(_part, message.files)]
-    return contents
+
+def as_response(result: ToolResult) -> types.FunctionResponse:
+    """Makes a function's response. Text files join its output, and other files are its media."""
+    is_plain = isinstance(result.output, dict) and not result.is_error
+    output = dict(result.output) if is_plain else {"error" if result.is_error else "result": result.output}
+    parts = [_part(file) for file in result.files]
+    if texts := [part.text for part in parts if part.text is not None]:
+        output["files"] = texts
+    media = [
+        types.FunctionResponsePart(**part.model_dump(exclude_none=True))
+        for part in parts
+        if part.text is None
+    ]
+    return types.FunctionResponse(id=result.call_id, name=result.name, response=output, parts=media or None)
+
+
+def text_of(content: Any) -> str:
+    parts = (content and content.parts) or ()
+    return "".join(part.text for part in parts if part.text and not part.thought)
 
 
 def _part(part: Any) -> Any:
-    from google.genai import types
-
     signature = getattr(part, "signature", None)
     signed = {"thought_signature": signature.value} if signature and signature.issuer == "gemini" else {}
     match part:
@@ -63,6 +54,8 @@ def _part(part: Any) -> Any:
         case ToolCall():
             call = types.FunctionCall(id=part.call_id, name=part.name, args=part.parsed_arguments or {})
             return types.Part(function_call=call, **signed)
+        case File() if (text := files.inline_text(part)) is not None:
+            return types.Part(text=text)
         case File(data=str(data)):
             return types.Part(
                 inline_data=types.Blob(data=base64.b64decode(data), mime_type=media_type_of(part))

@@ -1,19 +1,22 @@
 """Decodes Google ADK's `LlmResponse` and `Event`. ADK streams partials, then repeats the whole response."""
 
+import base64
 from typing import Any
 
 from agent_events.core import failures
 from agent_events.core.json import as_text
 from agent_events.core.logs import logger
 from agent_events.core.pieces import missing_end
-from agent_events.events import SubagentEnd, SubagentStart
+from agent_events.events import LlmResponse, Revision, SubagentEnd, SubagentStart
 from agent_events.frameworks.shared.decoder import AgentRun, as_json, is_from, raised_in
-from agent_events.parts import Signature
+from agent_events.parts import File, Part, Reasoning, Signature, Text, ToolCall
 from agent_events.reading.turn import OpenCall, Turns
 from agent_events.translators.gemini.decoder import GeminiDecoder
 from agent_events.translators.gemini.decoder.spelling import to_wire_format
 
 _CANDIDATE_FIELDS = ("finish_reason", "grounding_metadata", "citation_metadata")
+_Speaker = tuple[str | None, str | None]
+"""An author and its branch."""
 
 
 class GoogleAdkDecoder:
@@ -24,12 +27,14 @@ class GoogleAdkDecoder:
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
         self._run = AgentRun(turns)
-        self._open: dict[tuple[str | None, str | None], _Reply] = {}
+        self._open: dict[_Speaker, _Reply] = {}
         self._subagents: dict[str, SubagentStart] = {}
         """The running subagents, by the provider's id of their call."""
         self._held_error: Any = None
         self._fork: str | None = None
         self._starts: dict[str | None, float] = {}
+        self._requests: dict[_Speaker, Any] = getattr(turns.stream, "model_requests", {})
+        """The requests that have no reply yet. Only the adapter's stream tells them."""
 
     @staticmethod
     def recognizes(frame: Any) -> bool:
@@ -40,16 +45,24 @@ class GoogleAdkDecoder:
         return raised_in(exception, "google.adk") and not raised_in(exception, "google.adk.models")
 
     def feed(self, event: Any) -> None:
-        self._read_held_error()
+        self._read_held_error(event)
         # ADK announces an exception before it raises it, and only the exception tells whose fault it is.
         if event.error_code and not (event.content or event.finish_reason or event.usage_metadata):
             self._held_error = event
         else:
             self._read_event(event)
 
-    def _read_held_error(self) -> None:
+    def _read_held_error(self, next_event: Any = None) -> None:
+        """Reads an error that did not end the stream. A node's exception was then retried or caught."""
         event, self._held_error = self._held_error, None
-        if event:
+        if not event:
+            return
+        path = hasattr(event, "node_info") and event.node_info.path
+        has_output = (
+            path and next_event and next_event.node_info.path == path and next_event.output is not None
+        )
+        was_handled = has_output or (path and _names_an_exception(event.error_code, Exception))
+        if not was_handled or (event.author, event.branch) in self._open:
             self._read_event(event)
 
     def _read_event(self, event: Any) -> None:
@@ -63,20 +76,31 @@ class GoogleAdkDecoder:
         elif parts or event.error_code or event.error_message or self._ends_a_reply(event, author, branch):
             self._read_response(event, author, branch)
         for result in results:
-            output = result.response
-            failed = isinstance(output, dict) and output.keys() == {"error"}
             subagent_id = self._subagent_of(event)
             self._end_subagent(result.id)
             self._run.result(
-                result.id, result.name, output, is_error=failed, author=author, subagent_id=subagent_id
+                result.id,
+                result.name,
+                result.response,
+                files=files_of(result),
+                is_error=is_failure(result),
+                author=author,
+                subagent_id=subagent_id,
             )
             self._starts[branch] = self._turns.next_start
+        # An agent that runs as a tool with `skip_summarization` gives the answer itself.
+        if results and (answer := [part for part in parts if part.text]):
+            content = event.content.model_copy(update={"parts": answer})
+            self._read_response(event.model_copy(update={"content": content}), author, branch)
 
     def close(self) -> None:
         if not self._turns.failure:
             self._read_held_error()
         for call_id in reversed(list(self._subagents)):
             self._end_subagent(call_id)
+        if self._turns.failure and self._requests and not self._open:
+            (author, _), request = self._requests.popitem()
+            self._turns.begin(author).requested_model = request.model
         for reply in self._open.values():
             reply.close()
 
@@ -114,7 +138,9 @@ class GoogleAdkDecoder:
             subagent_id = self._subagent_of(event)
             with self._run.started_at(self._start_of(branch)):
                 self._open[author, branch] = _Reply(self._turns, author)
-            self._open[author, branch].turn.subagent_id = subagent_id
+            turn, request = self._open[author, branch].turn, self._requests.pop((author, branch), None)
+            turn.subagent_id = subagent_id
+            turn.requested_model = request.model if request else turn.requested_model
         reply = self._open[author, branch]
         reply.feed(event)
         if reply.ended:
@@ -130,7 +156,8 @@ class GoogleAdkDecoder:
     def _finish(self, author: str | None, branch: str | None) -> None:
         if reply := self._open.pop((author, branch), None):
             reply.close()
-            self._run.finish(reply.turn)
+            if revision := reply.revision_of(self._run.finish(reply.turn)):
+                self._turns.emit(revision)
             if branch:
                 self._starts[branch] = self._turns.next_start
 
@@ -145,6 +172,25 @@ def tool_calls_around(event: Any) -> list[tuple[str, str]]:
         elif call_id and not call_id.isdecimal():  # a workflow numbers its nodes
             calls.append((name, call_id))
     return calls
+
+
+def is_failure(response: Any) -> bool:
+    return isinstance(response.response, dict) and response.response.keys() == {"error"}
+
+
+def files_of(response: Any) -> list[File]:
+    """Lists the media of a function's response."""
+    return [
+        File(media_type=blob.mime_type, data=base64.b64encode(blob.data).decode())
+        if (blob := part.inline_data)
+        else File(media_type=part.file_data.mime_type, url=part.file_data.file_uri)
+        for part in response.parts or ()
+    ]
+
+
+def _names_an_exception(code: str, kind: type[Exception]) -> bool:
+    """Tells ADK's report of an exception, whose code is its class's name, from a node's own error."""
+    return kind.__name__ == code or any(_names_an_exception(code, each) for each in kind.__subclasses__())
 
 
 class _Reply:
@@ -166,6 +212,9 @@ class _Reply:
         self._sent_parts: list[dict[str, Any]] = []
         self._begun: list[OpenCall] = []
         self._signatures: set[str] = set()
+        self._whole = {False: "", True: ""}
+        """The text of the whole response, keyed like `_sent`."""
+        self._was_changed = False
 
     def feed(self, event: Any) -> None:
         self.turn.identify(model=event.model_version)
@@ -185,6 +234,20 @@ class _Reply:
             self.turn.end_marker()
         self._gemini.close()
 
+    def revision_of(self, final: LlmResponse) -> Revision | None:
+        """Replaces the streamed text, if a callback or plugin has changed the whole response."""
+        if not self._was_changed:
+            return None
+        prose = Reasoning(text=self._whole[True]), Text(text=self._whole[False])
+        parts: list[Part] = [part for part in prose if part.text]
+        parts += [
+            part
+            for part in final.parts
+            if not isinstance(part, Text | Reasoning) and (not isinstance(part, ToolCall) or part.runnable)
+        ]
+        numbered = tuple(part.model_copy(update={"index": at}) for at, part in enumerate(parts))
+        return Revision(message_id=final.message_id, message=final.model_copy(update={"parts": numbered}))
+
     def _read_partial(self, part: Any) -> None:
         """Reads one part of a partial. A call is only opened, since its arguments come in the whole event."""
         if call := part.function_call:
@@ -199,11 +262,17 @@ class _Reply:
         self._send(fields)
 
     def _read_whole(self, parts: list[Any]) -> None:
-        """Reads what the whole response adds to its partials. Where they disagree, the partials are kept."""
+        """Reads what the whole response adds to its partials. Any disagreement makes a revision."""
         surplus = {}
         for thought, pieces in self._sent.items():
             whole = "".join(part.text for part in parts if part.text and bool(part.thought) == thought)
-            surplus[thought] = len(whole) - len(missing_end(whole, "".join(pieces)))
+            sent = "".join(pieces)
+            surplus[thought] = len(whole) - len(missing_end(whole, sent))
+            self._whole[thought] += whole if parts else sent
+            # Some models leave their thoughts, or the white space at either end, out of the whole.
+            self._was_changed |= bool(whole if thought else parts) and not whole.strip().startswith(
+                sent.strip()
+            )
             pieces.clear()
         for part in parts:
             fields = _fields(part)
@@ -259,7 +328,7 @@ class _Reply:
         # With progressive streaming off, a whole text is followed by the same response's calls.
         goes_on = of_a_stream and event.partial is None and not turn.over
         # A call that could not be parsed is left out of the whole, and an error with no content follows.
-        self.ended = not (goes_on or (self._begun and event.content))
+        self.ended = not (goes_on or (self._begun and event.content and not self._was_changed))
 
 
 def _fields(model: Any, **which: Any) -> dict[str, Any]:

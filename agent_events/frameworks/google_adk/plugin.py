@@ -1,80 +1,209 @@
-"""The plugin that gives an ADK run the client's tools and instructions, and publishes its subagents."""
+"""The plugin through which a run takes part in ADK's loop. It comes before the developer's own."""
 
 import time
 from copy import copy
-from functools import cache
 from typing import Any
 
+from google.adk.agents import LlmAgent
+from google.adk.events import Event
+from google.adk.models import LlmResponse
+from google.adk.plugins import BasePlugin
+from google.adk.tools import AgentTool
+
+from agent_events.frameworks.google_adk import questions
+from agent_events.frameworks.google_adk.calls import open_calls
+from agent_events.frameworks.google_adk.decoder import tool_calls_around
+from agent_events.frameworks.google_adk.guardrails import Guardrails
+from agent_events.frameworks.google_adk.memory import Memory
+from agent_events.frameworks.google_adk.tools import ClientTool, ToolWork
 from agent_events.frameworks.shared.conversation import Conversation
-from agent_events.frameworks.shared.conversions import schema_of
-from agent_events.request import Tool
-
-NO_RESULT_YET = {"status": "The client has not run this tool yet."}
-"""What a client's tool returns. With None, another call's result would make ADK ask the model again."""
+from agent_events.frameworks.shared.decoder import is_from
 
 
-def client_plugin(conversation: Conversation, session_id: str) -> Any:
-    return _plugin_class()(conversation, session_id)
+class RunPlugin(BasePlugin):  # type: ignore[misc]
+    """An `AgentTool` runs its agent in a nested session of its own, with the same plugins."""
 
+    def __init__(
+        self, conversation: Conversation, memory: Memory, guardrails: Guardrails, tools: ToolWork
+    ) -> None:
+        super().__init__("agent_events")
+        self.model_requests: dict[tuple[str, str | None], Any] = {}
+        """The latest request of each agent and branch, which the decoder takes."""
+        self._conversation = conversation
+        self._memory = memory
+        self._guardrails = guardrails
+        self._tools = tools
+        self._nested_requests: dict[str, tuple[Any, float]] = {}
+        self._reached: set[tuple[str, str | None]] = set()
+        self._client_tools: dict[str, Any] = {}
 
-@cache
-def _plugin_class() -> Any:
-    from google.adk.plugins import BasePlugin
-    from google.adk.tools import AgentTool, BaseTool
-    from google.genai import types
+    def _is_nested(self, context: Any) -> bool:
+        return bool(context.session.id != self._memory.session.id)
 
-    class ClientTool(BaseTool):  # type: ignore[misc]
-        def __init__(self, tool: Tool) -> None:
-            super().__init__(name=tool.name, description=tool.description or "")
-            self._schema = schema_of(tool)
+    async def before_run_callback(self, *, invocation_context: Any) -> None:
+        if not self._is_nested(invocation_context):
+            await self._guardrails.begin(invocation_context)
+            _restore_positions(invocation_context)
 
-        def _get_declaration(self) -> Any:
-            return types.FunctionDeclaration(
-                name=self.name, description=self.description, parameters_json_schema=self._schema
+    async def after_run_callback(self, *, invocation_context: Any) -> None:
+        if not self._is_nested(invocation_context):
+            await self._guardrails.after_answer(invocation_context)
+
+    async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
+        if not isinstance(agent, LlmAgent):
+            return
+        for toolset in agent.tools:
+            if is_from(
+                "ag_ui_adk", toolset
+            ):  # a placeholder for the client's tools, which raises if it is used
+                toolset.get_tools = _no_tools
+                self._client_tools[agent.name] = toolset.tool_filter
+        if not self._is_nested(callback_context):
+            self._put_input_first(callback_context.session.events)
+            self._put_repeated_calls_last(callback_context)
+
+    def _put_input_first(self, events: list[Event]) -> None:
+        """Moves a node's input before the work that it had done, or its model would begin all over."""
+        given, path = events[-1], events[-1].node_info.path
+        if given.author == "user" and path and not given.get_function_responses():
+            restored, current = (
+                self._memory.events[: self._memory.restored],
+                self._memory.events[-1].invocation_id,
             )
+            earlier = {event.id for event in restored if event.invocation_id == current}
+            own = (at for at, each in enumerate(events) if each.id in earlier and each.node_info.path == path)
+            if (first := next(own, None)) is not None:
+                events.insert(first, events.pop())
 
-        async def run_async(self, *, args: Any, tool_context: Any) -> Any:
-            tool_context.actions.skip_summarization = True
-            return dict(NO_RESULT_YET)
+    def _put_repeated_calls_last(self, context: Any) -> None:
+        """ADK runs a turn that has no results again only if nothing has come after it."""
+        events, repeatable = context.session.events, self._conversation.run.repeatable
+        waiting = open_calls(events) if repeatable else {}
+        for call, event in waiting.values():
+            is_untouched = all(each.id in waiting for each in event.get_function_calls())
+            if event.author == context.agent_name and call.name in repeatable and is_untouched:
+                events.remove(event)
+                events.append(event)
 
-    class Plugin(BasePlugin):  # type: ignore[misc]
-        """An `AgentTool` runs its agent in a session of its own, with the same plugins."""
+    async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> LlmResponse | None:
+        context, conversation, tools = callback_context, self._conversation, llm_request.tools_dict
+        is_nested = self._is_nested(context)
+        if not is_nested:
+            if self._had_answered(context):
+                return LlmResponse()
+            await self._memory.step()
+        await conversation.before_turn()
+        for name, tool in tools.items():
+            if type(tool).run_async is AgentTool.run_async:
+                tools[name] = self._as_subagent(tool)
+        if is_nested:
+            self._nested_requests[context.session.id] = llm_request, time.perf_counter()
+            return None
+        self.model_requests[context.agent_name, context.branch] = llm_request
+        if not tool_calls_around(context):  # the client is shown no call of a subagent's to run
+            offered = [ClientTool(tool) for tool in conversation.tools if tool.name not in tools]
+            llm_request.append_tools([tool for tool in offered if self._is_wanted(tool, context)])
+        if conversation.instructions:
+            llm_request.append_instructions([conversation.instructions])
+        return None
 
-        def __init__(self, conversation: Conversation, session_id: str) -> None:
-            super().__init__("agent_events")
-            self._conversation = conversation
-            self._session_id = session_id
-            self._started_at: dict[str, float] = {}
+    def _had_answered(self, context: Any) -> bool:
+        """Tells an agent whose worker was lost after its answer, before ADK had noted its end."""
+        if (speaker := (context.agent_name, context.branch)) in self._reached:
+            return False
+        self._reached.add(speaker)
+        for event in reversed(self._memory.events):
+            if event.invocation_id != context.invocation_id or event.actions.agent_state:
+                break
+            if event.content and (event.branch == context.branch or event.author == "user"):
+                has_tools = event.get_function_calls() or event.get_function_responses()
+                return event.author == context.agent_name and not has_tools and event.is_final_response()
+        return False
 
-        async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
-            conversation, tools = self._conversation, llm_request.tools_dict
-            is_nested = callback_context.session.id != self._session_id
-            for name, tool in tools.items():
-                if type(tool).run_async is AgentTool.run_async:
-                    tools[name] = self._as_subagent(tool, is_nested)
-            if is_nested:
-                self._started_at[callback_context.session.id] = time.perf_counter()
-                return
-            llm_request.append_tools(
-                [ClientTool(tool) for tool in conversation.tools if tool.name not in tools]
-            )
-            if conversation.instructions:
-                llm_request.append_instructions([conversation.instructions])
+    def _is_wanted(self, tool: ClientTool, context: Any) -> bool:
+        wanted = self._client_tools.get(context.agent_name)
+        return bool(wanted(tool, context) if callable(wanted) else wanted is None or tool.name in wanted)
 
-        def _as_subagent(self, tool: Any, is_nested: bool) -> Any:
-            async def run_async(*, args: Any, tool_context: Any) -> Any:
-                async with self._conversation.subagent(
-                    tool.agent.name, tool_context.function_call_id, is_nested=is_nested
-                ):
-                    return await tool.run_async(args=args, tool_context=tool_context)
+    async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
+        self._guardrails.has_asked_a_model = True
 
-            copied = copy(tool)
-            copied.run_async = run_async
-            return copied
+    async def on_model_error_callback(
+        self, *, callback_context: Any, llm_request: Any, error: Exception
+    ) -> None:
+        self._guardrails.has_asked_a_model = True
 
-        async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
-            session_id = invocation_context.session.id
-            if session_id != self._session_id and event.content and not event.partial:
-                await self._conversation.publish_item(event, self._started_at.pop(session_id, None))
+    async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> None:
+        if not isinstance(tool, ClientTool):
+            await self._tools.begin(tool, tool_context)
 
-    return Plugin
+    async def on_tool_error_callback(
+        self, *, tool: Any, tool_args: Any, tool_context: Any, error: Exception
+    ) -> None:
+        self._tools.failed.add(tool_context.function_call_id)
+
+    async def after_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, result: Any) -> Any:
+        if isinstance(tool, ClientTool) and result is None:
+            return {}  # which skips the other callbacks. What they returned would count as the result.
+        if isinstance(tool, AgentTool):
+            self._guardrails.note_answer(tool_context.function_call_id, result)
+        confirmation = tool_context.tool_confirmation
+        if confirmation and not confirmation.confirmed and isinstance(result, dict) and "error" in result:
+            result["error"] = self._denial(tool_context.function_call_id) or result["error"]
+        return None
+
+    def _denial(self, call_id: str) -> str | None:
+        """Words the user's reason, for which ADK has no place."""
+        made = self._conversation.run.find_call(call_id)
+        for asked, answer in self._conversation.answers:
+            if (
+                made
+                and asked.call_id == made.call.call_id
+                and (approval := questions.approval_of(answer)).reason
+            ):
+                return approval.denial
+        return None
+
+    def _as_subagent(self, tool: Any) -> Any:
+        async def run_async(*, args: Any, tool_context: Any) -> Any:
+            async with self._conversation.run.subagent(
+                tool.agent.name, call_id=tool_context.function_call_id
+            ):
+                return await tool.run_async(args=args, tool_context=tool_context)
+
+        copied = copy(tool)
+        copied.run_async = run_async
+        return copied
+
+    async def on_event_callback(self, *, invocation_context: Any, event: Any) -> Event | None:
+        """Publishes a nested session's event, which the runner's stream lacks, as the plugins leave it."""
+        if not self._is_nested(invocation_context) or event.partial or not event.content:
+            return None
+        plugins = self._guardrails.plugins
+        changed = await plugins.run_on_event_callback(invocation_context=invocation_context, event=event)
+        shown = event.model_copy(update=_set_fields(changed)) if changed else event
+        for response in shown.get_function_responses():
+            await self._guardrails.check_result(response)
+        request, started_at = self._nested_requests.pop(invocation_context.session.id, (None, None))
+        await self._conversation.run.read(
+            [shown], source="google-adk", started_at=started_at, model=request and request.model
+        )
+        return changed or event  # so that ADK does not ask the plugins again
+
+
+def _restore_positions(context: Any) -> None:
+    """Tells each sequence and loop below a node where it was. ADK does that only for a root."""
+    for event in context.session.events:
+        if event.invocation_id == context.invocation_id and event.node_info.path:
+            if event.actions.agent_state is not None:
+                context.agent_states[event.author] = event.actions.agent_state
+                context.end_of_agents[event.author] = False
+            elif event.actions.end_of_agent:
+                context.set_agent_state(event.author, end_of_agent=True)
+
+
+def _set_fields(event: Event) -> dict[str, Any]:
+    return {name: getattr(event, name) for name in event.model_fields_set}
+
+
+async def _no_tools(readonly_context: Any = None) -> list[Any]:
+    return []

@@ -1,0 +1,157 @@
+"""Makes the thread follow what the developer's callbacks and plugins mask or refuse."""
+
+from typing import Any
+
+from google.adk.agents import BaseAgent, InvocationContext, LlmAgent
+from google.adk.agents.invocation_context import LlmCallsLimitExceededError
+from google.adk.events import Event, EventActions
+from google.genai import types
+
+from agent_events.core.ids import new_id
+from agent_events.core.json import dump
+from agent_events.core.logs import logger
+from agent_events.errors import AgentError
+from agent_events.events import InputMessage, LlmResponse, Revision, ToolResult
+from agent_events.frameworks.google_adk.contents import as_content, as_response, text_of
+from agent_events.frameworks.google_adk.internals import Stage, causes, stage_of
+from agent_events.frameworks.google_adk.memory import Memory
+from agent_events.frameworks.google_adk.nodes import find_node
+from agent_events.frameworks.shared import refusals
+from agent_events.frameworks.shared.decoder import as_json
+from agent_events.parts import Text
+from agent_events.runs.run import Run
+
+Given = InputMessage | ToolResult
+
+
+class Guardrails:
+    def __init__(self, run: Run, memory: Memory, runner: Any, config: Any) -> None:
+        self.plugins = runner.plugin_manager
+        """The developer's own."""
+        self.message: InputMessage | None = None
+        """The message that the invocation begins with, unless it goes on with earlier work."""
+        self.has_asked_a_model = False
+        self._run = run
+        self._answers: dict[str, bytes] = {}
+        self._memory = memory
+        self._runner = runner
+        self._config = config
+        self._invocation_id: str | None = None
+        self._refused: Stage | None = None
+        self._first_turn = len(run.history)
+
+    async def begin(self, context: InvocationContext) -> None:
+        """Takes the invocation's message as the plugins left it."""
+        self._invocation_id = context.invocation_id
+        if self.message:
+            await self._revise(self.message, context.session.events[-1].content)
+
+    async def screened(self, content: types.Content, given: Given | None = None) -> types.Content:
+        """Shows the plugins a message that does not go through `run_async`."""
+        root = self._runner.agent
+        context = InvocationContext(
+            invocation_id=new_id(),
+            agent=root if isinstance(root, BaseAgent) else None,
+            user_content=content,
+            session=self._memory.session,
+            session_service=self._memory.sessions,
+            artifact_service=self._memory.artifacts,
+            memory_service=self._runner.memory_service,
+            plugin_manager=self.plugins,
+            run_config=self._config,
+        )
+        changed = await self.plugins.run_on_user_message_callback(
+            user_message=content, invocation_context=context
+        )
+        if given:
+            await self._revise(given, changed or content)
+        return changed or content
+
+    async def passed(self, message: InputMessage) -> types.Content | None:
+        """Screens an earlier message of the user's. One that is refused must not block those after it."""
+        try:
+            return await self.screened(as_content(message), message)
+        except RuntimeError as error:
+            if stage_of(error) is None:
+                raise
+            await self._run.publish(Revision(message_id=message.message_id))
+            return None
+
+    async def _revise(self, message: Given, content: Any) -> None:
+        """Replaces a message that a plugin took something out of. What it only adds is for the model."""
+        stored = next(each for each in reversed(self._run.history) if each.message_id == message.message_id)
+        update: dict[str, Any]
+        if isinstance(message, ToolResult):
+            output = content.parts[0].function_response.response
+            if output == as_response(message).response:
+                return
+            update = {"output": as_json(output)}
+        else:
+            if all(part.text in text_of(content) for part in message.parts if isinstance(part, Text)):
+                return
+            parts = (
+                Text(text=text_of(content)),
+                *(part for part in message.parts if not isinstance(part, Text)),
+            )
+            update = {"parts": tuple(part.model_copy(update={"index": at}) for at, part in enumerate(parts))}
+        await self._run.publish(
+            Revision(message_id=stored.message_id, message=stored.model_copy(update=update))
+        )
+
+    def note_answer(self, call_id: str, answer: Any) -> None:
+        """Takes what a subagent returns, before any callback does."""
+        self._answers[call_id] = dump(as_json(answer))[1:-1]  # with no quotes or braces, to allow additions
+
+    async def check_result(self, response: Any) -> None:
+        """Withdraws a subagent's work if its answer was masked, since that would give the answer away."""
+        answer, made = self._answers.pop(response.id, None), self._run.find_call(response.id)
+        if made and answer and answer not in dump(as_json(response.response)):
+            await self._run.withdraw_subagents(made.call.call_id)
+
+    def explained(self, error: Exception) -> BaseException:
+        """Returns the error that the run fails with, which names a guardrail or the turn limit."""
+        self._refused = stage_of(error)
+        for cause in causes(error):
+            if isinstance(cause, AgentError):
+                return cause
+            if isinstance(cause, LlmCallsLimitExceededError):
+                return refusals.turn_limit()
+        if self._refused:
+            logger.warning("A callback or plugin refused the %s.", self._refused, exc_info=error)
+            return refusals.guardrail()
+        return error
+
+    async def after_answer(self, context: InvocationContext) -> None:
+        """Keeps a message from all later requests if a callback answered it in the place of a model.
+
+        That is how ADK's guides block a message. A cache is told by its answer, which a model once wrote.
+        """
+        events = (event for event in context.session.events if event.invocation_id == context.invocation_id)
+        if self.message and not self.has_asked_a_model and any(map(self._is_canned, events)):
+            await self._memory.sessions.append_event(context.session, _rewind(context.invocation_id))
+
+    def _is_canned(self, event: Event) -> bool:
+        """A plugin that ends the run early has the author `model`."""
+        would_ask = event.author == "model" or isinstance(
+            find_node(self._runner.agent, event.author), LlmAgent
+        )
+        return (
+            would_ask and bool(text_of(event.content)) and not (event.finish_reason or event.usage_metadata)
+        )
+
+    async def after_failure(self) -> None:
+        """Takes what was refused out of the thread, and out of what any model gets from now on."""
+        if self._refused == "output":
+            for turn in self._run.history[self._first_turn :]:
+                if isinstance(turn, LlmResponse) and turn.error and turn.parts:
+                    await self._run.publish(Revision(message_id=turn.message_id))
+        elif self._refused == "input" and self.message and not self.has_asked_a_model:
+            if self._invocation_id:  # so the session has the message
+                await self._memory.add(_rewind(self._invocation_id))
+            await self._run.publish(Revision(message_id=self.message.message_id))
+
+
+def _rewind(invocation_id: str) -> Event:
+    """Makes the event after which ADK leaves an invocation out of every request. Its state stays."""
+    actions = EventActions(rewind_before_invocation_id=invocation_id)
+    return Event(invocation_id=new_id(), author="user", actions=actions)

@@ -1,0 +1,126 @@
+"""What ADK remembers of a thread, restored from our checkpoints and saved to them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from google.adk.artifacts import InMemoryArtifactService
+from google.adk.events import Event
+from google.adk.sessions import InMemorySessionService, Session
+
+from agent_events.core.ids import new_id
+from agent_events.frameworks.google_adk.artifacts import StoredArtifacts
+from agent_events.frameworks.google_adk.nodes import cut_nodes
+from agent_events.frameworks.google_adk.sessions import (
+    DurableSession,
+    Keeper,
+    RunSessions,
+    StoredState,
+    event_as_json,
+    event_from_json,
+)
+from agent_events.frameworks.shared.conversation import Conversation
+
+
+class Memory:
+    """The session's events, the thread's artifacts, and the results that ADK has not put in an event yet."""
+
+    def __init__(
+        self, conversation: Conversation, runner: Any, keeper: Keeper, session: Session, saved: dict[str, Any]
+    ) -> None:
+        self.session = session
+        self.sessions = RunSessions(runner.session_service, keeper, session, saved["events"])
+        self.artifacts = runner.artifact_service
+        if type(self.artifacts) is InMemoryArtifactService:
+            self.artifacts = StoredArtifacts(conversation.run, session, saved["artifacts"])
+        self.early_results: list[Event] = [event_from_json(each) for each in saved["early_results"]]
+        """ADK makes one event of a turn's results, once it has them all."""
+        self.restored = len(session.events)
+        """How many of the events are from before this run."""
+        self._conversation = conversation
+        self._runner = runner
+        self._keeper = keeper
+        self._saved = saved
+        self._committed_events = self.restored
+
+    @classmethod
+    async def restore(cls, conversation: Conversation, runner: Any) -> Self:
+        saved, events = conversation.recall(_parsed) or _parsed([])
+        service, ids = runner.session_service, conversation.ids
+        app_name, user_id = runner.app_name, _user_id(conversation.run.owner)
+        keeper: Keeper
+        if type(service) is InMemorySessionService:
+            keeper = StoredState(conversation.run, service, app_name, user_id)
+        else:
+            keeper = DurableSession(service, app_name, user_id, ids)
+        events, state = await keeper.restore(events)
+        session_id = ids.get("home") or ids.get("session") or keeper.ids.get("session") or new_id()
+        session = Session(id=session_id, app_name=app_name, user_id=user_id)
+        session.events, session.state = events, state
+        return cls(conversation, runner, keeper, session, saved)
+
+    @property
+    def events(self) -> list[Event]:
+        events: list[Event] = self.session.events
+        return events
+
+    @property
+    def invocation(self) -> list[Event]:
+        """The events of the latest invocation. A summary of old events belongs to none."""
+        events = [event for event in self.events if not event.actions.compaction]
+        return [event for event in events if event.invocation_id == events[-1].invocation_id]
+
+    async def add(self, event: Event) -> None:
+        await self.sessions.append_event(self.session, event)
+
+    async def add_early_results(self) -> None:
+        """Puts the results in the session that ADK did not get to, because their siblings were cut."""
+        while self.early_results:
+            await self.add(self.early_results.pop(0))
+
+    async def step(self, *, is_at_rest: bool = False) -> None:
+        """Saves the memory where the run may be handed over, unless that would cut one of a workflow's nodes.
+
+        A workflow `is_at_rest` between a node's output and the start of the nodes that follow it.
+        """
+        is_safe = not any(cut_nodes(self._runner.agent, self.invocation, was_at_rest=is_at_rest))
+        await self.save(may_stop=is_safe, is_at_rest=is_at_rest)
+
+    async def save(self, *, may_stop: bool = False, is_at_rest: bool = False) -> None:
+        self._committed_events = len(self.events)
+        self._saved["early_results"] = [event_as_json(event) for event in self.early_results]
+        await self._conversation.save(self._saved, self._ids | {"is_at_rest": is_at_rest}, may_stop=may_stop)
+
+    @property
+    def _ids(self) -> dict[str, Any]:
+        """`home` is the session's id as the agent and the artifact service know it."""
+        return {"home": self.session.id, **self._keeper.ids}
+
+    async def close(self) -> None:
+        """Saves what the last step lacks, however the run ends."""
+        await self.add_early_results()
+        if not self._conversation.run.keeps_checkpoints:  # nothing would lead back to the session
+            await delete_outside(self._runner, self._conversation.run.owner, [self._ids])
+        elif len(self.events) > self._committed_events:
+            await self.save()
+
+
+async def delete_outside(runner: Any, owner: str | None, ids: Sequence[Mapping[str, Any]]) -> None:
+    """Deletes the sessions and artifacts that checkpoints name from the developer's own services."""
+    user = {"app_name": runner.app_name, "user_id": _user_id(owner)}
+    for session_id in {each[key] for each in ids for key in ("home", "session") if key in each}:
+        address = user | {"session_id": session_id}
+        await runner.session_service.delete_session(**address)
+        if artifacts := runner.artifact_service:
+            for filename in await artifacts.list_artifact_keys(**address):
+                if not filename.startswith("user:"):
+                    await artifacts.delete_artifact(**address, filename=filename)
+
+
+def _user_id(owner: str | None) -> str:
+    return owner or "anonymous"
+
+
+def _parsed(saved: Any) -> tuple[dict[str, Any], list[Event]]:
+    if isinstance(saved, list):  # release 0.2 stored only the events
+        saved = {"events": saved, "artifacts": {}, "early_results": []}
+    return saved, [event_from_json(each) for each in saved["events"]]
