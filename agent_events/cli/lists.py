@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from agent_events.cli import operating as option
-from agent_events.cli.operating import SCORES, with_store
+from agent_events.cli.operating import PAGING, on_store
 from agent_events.cli.tables import Row, print_rows
-from agent_events.cli.terminal import Db, TablePrefix
 from agent_events.cli.transcript import failure_text, message_fields
 from agent_events.events import Failure, FinishReason, LlmResponse
 
 if TYPE_CHECKING:
-    from agent_events.storage import StoredMessage
+    from agent_events.storage import Store, StoredMessage
 
 Status = Literal["running", "completed", "input_required", "cancelled", "failed"]
 Grouping = Literal["model", "owner", "author", "tool", "day", "hour", "minute"]
@@ -37,36 +36,20 @@ _RUN_COLUMNS = (
 _FEEDBACK_COLUMNS = ("updated_at", "session_id", "id", "owner", "score", "comment", "text")
 _COUNTS_BEHIND_RATES = ("errors", "calls", "invalid_calls")
 _TOKENS = ("input_tokens", "output_tokens")
+_BOUNDS = ("owner", "since", "until")
+_OF_MESSAGES = ("model", "tool", "author", "text", "feedback")
 
 
-def list_(
-    db: Db,
-    owner: option.Owner = None,
-    since: option.Since = None,
-    until: option.Until = None,
-    model: option.Model = None,
+@on_store(*_BOUNDS, *_OF_MESSAGES, "archived", *PAGING)
+async def list_(
+    store: "Store",
     status: Annotated[Status | None, typer.Option(help="That of the latest run.")] = None,
-    tool: option.Tool = None,
-    author: option.Author = None,
-    text: option.Text = None,
-    feedback: option.Feedback = None,
-    archived: option.Archived = None,
-    limit: option.Limit = 50,
-    after: option.After = None,
     as_json: option.AsJson = False,
     as_csv: option.AsCsv = False,
-    table_prefix: TablePrefix = "",
+    **filters: Any,
 ) -> None:
     """List sessions, the most recently active first."""
-    filters: Any = {"owner": owner, "since": since, "until": until, "model": model, "status": status}
-    filters |= {
-        "tool": tool,
-        "author": author,
-        "text": text,
-        "feedback": SCORES[feedback],
-        "archived": archived,
-    }
-    page = with_store(db, table_prefix, lambda store: store.sessions(limit=limit, after=after, **filters))
+    page = await store.sessions(status=status, **filters)
     columns = _SESSION_CSV if as_csv else SESSION_TABLE
     rows = [each.model_dump() for each in page]
     print_rows(rows, columns, as_json, as_csv, for_people=session_for_people, next_key=page.next)
@@ -77,28 +60,16 @@ def session_for_people(row: Row) -> Row:
     return {**row, "thread_id": None if row["thread_id"] == row["id"] else row["thread_id"]}
 
 
-def turns(
-    db: Db,
-    session: option.Session = None,
-    owner: option.Owner = None,
-    since: option.Since = None,
-    until: option.Until = None,
-    model: option.Model = None,
+@on_store("session_id", *_BOUNDS, *_OF_MESSAGES, *PAGING)
+async def turns(
+    store: "Store",
     status: Annotated[FinishReason | None, typer.Option(help="The turn's finish reason.")] = None,
-    tool: option.Tool = None,
-    author: option.Author = None,
-    text: option.Text = None,
-    feedback: option.Feedback = None,
-    limit: option.Limit = 50,
-    after: option.After = None,
     as_json: option.AsJson = False,
     as_csv: option.AsCsv = False,
-    table_prefix: TablePrefix = "",
+    **filters: Any,
 ) -> None:
     """List the model's turns, newest first."""
-    filters: Any = {"session_id": session, "owner": owner, "since": since, "until": until, "model": model}
-    filters |= {"status": status, "tool": tool, "author": author, "text": text, "feedback": SCORES[feedback]}
-    page = with_store(db, table_prefix, lambda store: store.turns(limit=limit, after=after, **filters))
+    page = await store.turns(status=status, **filters)
     rows, columns = list(map(turn_row, page)), TURN_CSV if as_csv else _TURN_TABLE
     print_rows(rows, columns, as_json, as_csv, for_people=_turn_for_people, next_key=page.next)
 
@@ -135,49 +106,25 @@ def _turn_for_people(row: Row) -> Row:
     }
 
 
-def runs(
-    db: Db,
-    session: option.Session = None,
-    owner: option.Owner = None,
-    since: option.Since = None,
-    until: option.Until = None,
+@on_store("session_id", *_BOUNDS, "trace_id", *PAGING)
+async def runs(
+    store: "Store",
     status: Annotated[Status | None, typer.Option(help="The run's outcome.")] = None,
-    trace: Annotated[str | None, typer.Option(metavar="ID", help="Only the runs of this trace.")] = None,
-    limit: option.Limit = 50,
-    after: option.After = None,
     as_json: option.AsJson = False,
     as_csv: option.AsCsv = False,
-    table_prefix: TablePrefix = "",
+    **filters: Any,
 ) -> None:
     """List runs, newest first, with why they failed. An agent can fail with no failed turn."""
-    filters: Any = {"session_id": session, "owner": owner, "since": since, "until": until}
-    filters |= {"status": status, "trace_id": trace}
-    page = with_store(db, table_prefix, lambda store: store.runs(limit=limit, after=after, **filters))
+    page = await store.runs(status=status, **filters)
     print_rows([each.model_dump() for each in page], _RUN_COLUMNS, as_json, as_csv, next_key=page.next)
 
 
-def feedback(
-    db: Db,
-    session: option.Session = None,
-    owner: option.Owner = None,
-    since: option.Since = None,
-    until: option.Until = None,
-    score: Annotated[Literal["up", "down"] | None, typer.Option(help="Only this score.")] = None,
-    limit: option.Limit = 50,
-    after: option.After = None,
-    as_json: option.AsJson = False,
-    as_csv: option.AsCsv = False,
-    table_prefix: TablePrefix = "",
+@on_store("session_id", *_BOUNDS, "score", *PAGING)
+async def feedback(
+    store: "Store", as_json: option.AsJson = False, as_csv: option.AsCsv = False, **filters: Any
 ) -> None:
     """List the feedback on messages, newest first."""
-    filters: Any = {
-        "session_id": session,
-        "owner": owner,
-        "since": since,
-        "until": until,
-        "score": SCORES[score],
-    }
-    page = with_store(db, table_prefix, lambda store: store.feedback(limit=limit, after=after, **filters))
+    page = await store.feedback(**filters)
     print_rows(list(map(_feedback_row, page)), _FEEDBACK_COLUMNS, as_json, as_csv, next_key=page.next)
 
 
@@ -191,28 +138,18 @@ def _feedback_row(stored: "StoredMessage") -> Row:
     }
 
 
-def stats(
-    db: Db,
+@on_store("session_id", *_BOUNDS, *_OF_MESSAGES)
+async def stats(
+    store: "Store",
     by: Annotated[Grouping, typer.Option(help="Periods of time are in UTC.")] = "model",
-    session: option.Session = None,
-    owner: option.Owner = None,
-    since: option.Since = None,
-    until: option.Until = None,
-    model: option.Model = None,
-    tool: option.Tool = None,
-    author: option.Author = None,
-    text: option.Text = None,
-    feedback: option.Feedback = None,
     as_json: option.AsJson = False,
     as_csv: option.AsCsv = False,
-    table_prefix: TablePrefix = "",
+    **filters: Any,
 ) -> None:
     """Show percentiles of TTFT and duration in seconds, tokens, cost in US dollars, and rates of errors."""
     from agent_events.storage import Stats, ToolStats
 
-    filters: Any = {"session_id": session, "owner": owner, "since": since, "until": until, "model": model}
-    filters |= {"tool": tool, "author": author, "text": text, "feedback": SCORES[feedback]}
-    groups: list[Any] = with_store(db, table_prefix, lambda store: store.stats(by, **filters))
+    groups: list[Any] = await store.stats(by, **filters)
     rows = [{by: each.key} | each.model_dump(exclude={"key"}) for each in groups]
     if by == "tool":
         print_rows(rows, [by, *list(ToolStats.model_fields)[1:]], as_json, as_csv)

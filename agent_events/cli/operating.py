@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial, update_wrapper
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
-from agent_events.cli.terminal import escaped, fail
+from agent_events.cli.terminal import Db, Prices, TablePrefix, escaped, fail
 from agent_events.core.logs import logger
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.errors import ConflictError, NotFoundError, StorageError
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from agent_events.storage import Store
 
 T = TypeVar("T")
+Command = Callable[..., None]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -35,47 +38,80 @@ def moment(text: str) -> datetime:
         ) from None
 
 
+SessionId = Annotated[
+    str, typer.Argument(metavar="ID", help="The session's id, or with --owner the thread's.")
+]
+Owner = Annotated[str | None, typer.Option(help="Only this owner's sessions.")]
+RunId = Annotated[str | None, typer.Option("--run", metavar="ID", help="Only this run.")]
+AllBranches = Annotated[bool, typer.Option("--all", help="Also what edits and regenerates cut off.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+
+SCORES = {"up": 1, "down": -1, "any": "any"}
+PAGING = ("limit", "after")
+
+
+def _option(kind: Any, help: str, *flags: str, default: Any = None, **more: Any) -> tuple[Any, Any]:
+    return Annotated[kind, typer.Option(*flags, help=help, **more)], default
+
+
+_SHARED: dict[str, tuple[Any, Any]] = {
+    "db": (Db, Parameter.empty),
+    "table_prefix": (TablePrefix, ""),
+    "prices": (Prices, None),
+    "owner": (Owner, None),
+    "session_id": _option(str | None, "Only this session.", "--session", metavar="ID"),
+    "since": _option(
+        datetime | None, "From this age (12h) or time (2026-01-31).", parser=moment, metavar="WHEN"
+    ),
+    "until": _option(datetime | None, "Before this age or time.", parser=moment, metavar="WHEN"),
+    "model": _option(str | None, "Only with this model, by the name asked for or the one that answered."),
+    "tool": _option(str | None, "Only with a call of this tool."),
+    "author": _option(str | None, "Only with messages by this agent."),
+    "text": _option(str | None, "Only with this text, whatever its case and accents, or this id."),
+    "feedback": _option(Literal["up", "down", "any"] | None, "Only with this feedback."),
+    "score": _option(Literal["up", "down"] | None, "Only this score."),
+    "archived": _option(
+        bool | None, "Only sessions that are archived, or are not.", "--archived/--not-archived"
+    ),
+    "trace_id": _option(str | None, "Only the runs of this trace.", "--trace", metavar="ID"),
+    "limit": _option(int, "The size of a page.", default=50, min=1),
+    "after": _option(str | None, "The key that the page before printed.", metavar="KEY"),
+}
+"""The options that are keywords of `Store` or of its methods, each with its type and its default."""
+
+
 def scope(owner: str | None) -> Scope:
     """Reads `--owner`. Without it, an operator reaches everyone's sessions."""
     return EVERYONE if owner is None else owner
 
 
-SessionId = Annotated[
-    str, typer.Argument(metavar="ID", help="The session's id, or with --owner the thread's.")
-]
-Owner = Annotated[
-    Any, typer.Option(parser=str, callback=scope, metavar="NAME", help="Only this owner's sessions.")
-]
-Since = Annotated[
-    datetime | None,
-    typer.Option(parser=moment, metavar="WHEN", help="From this age (12h) or time (2026-01-31)."),
-]
-Until = Annotated[
-    datetime | None, typer.Option(parser=moment, metavar="WHEN", help="Before this age or time.")
-]
-Model = Annotated[
-    str | None, typer.Option(help="Only with this model, by the name asked for or the one that answered.")
-]
-Tool = Annotated[str | None, typer.Option(help="Only with a call of this tool.")]
-Text = Annotated[
-    str | None, typer.Option(help="Only with this text, whatever its case and accents, or this id.")
-]
-Author = Annotated[str | None, typer.Option(help="Only with messages by this agent.")]
-Rating = Literal["up", "down", "any"]
-Feedback = Annotated[Rating | None, typer.Option(help="Only with this feedback.")]
-Archived = Annotated[
-    bool | None,
-    typer.Option("--archived/--not-archived", help="Only sessions that are archived, or are not."),
-]
-Session = Annotated[str | None, typer.Option(metavar="ID", help="Only this session.")]
-RunId = Annotated[str | None, typer.Option("--run", metavar="ID", help="Only this run.")]
-AllBranches = Annotated[bool, typer.Option("--all", help="Also what edits and regenerates cut off.")]
-Limit = Annotated[int, typer.Option(min=1, help="The size of a page.")]
-After = Annotated[str | None, typer.Option(metavar="KEY", help="The key that the page before printed.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+def on_store(*shared: str, writes: bool = False) -> Callable[[Callable[..., Awaitable[None]]], Command]:
+    """Makes a command of an async function whose first argument is an open store.
 
-SCORES = {"up": 1, "down": -1, "any": "any", None: None}
+    The function's other positional parameters are its own options. The command also takes `--db`,
+    `--table-prefix` and the `shared` options, which the function gets as keywords for the store's methods.
+    """
+
+    def decorate(work: Callable[..., Awaitable[None]]) -> Command:
+        def command(db: str, table_prefix: str, prices: Path | None = None, **given: Any) -> None:
+            for name in given.keys() & {"owner", "feedback", "score"}:
+                given[name] = scope(given[name]) if name == "owner" else SCORES.get(given[name])
+            with_store(db, table_prefix, partial(work, **given), writes=writes, prices=prices)
+
+        _, *own = (
+            each for each in signature(work).parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD
+        )
+        added = [
+            Parameter(name, Parameter.KEYWORD_ONLY, annotation=_SHARED[name][0], default=_SHARED[name][1])
+            for name in ("db", *shared, "table_prefix")
+        ]
+        update_wrapper(command, work)
+        vars(command)["__signature__"] = Signature([*own, *added])
+        command.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        return command
+
+    return decorate
 
 
 class _Warnings(logging.Handler):

@@ -7,13 +7,14 @@ import typer
 
 from agent_events.cli import operating as option
 from agent_events.cli.lists import SESSION_TABLE, TURN_CSV, session_for_people, turn_row
-from agent_events.cli.operating import with_store
+from agent_events.cli.operating import on_store
 from agent_events.cli.tables import Row, one_line, print_json, print_rows, print_table
-from agent_events.cli.terminal import Db, TablePrefix, escaped, fail, write_data, write_frames
+from agent_events.cli.terminal import escaped, fail, write_data, write_frames
 from agent_events.cli.transcript import EventPrinter, message_fields, with_whole_turns
 from agent_events.core import registry
 from agent_events.core.json import as_text
 from agent_events.core.jsonl import write_event
+from agent_events.core.scope import Scope
 from agent_events.events import Event, Message, RunEnd, RunStart
 from agent_events.reading.encoding import encode
 
@@ -21,17 +22,18 @@ if TYPE_CHECKING:
     from agent_events.storage import Store, StoredMessage
 
 
-def find(
+@on_store("owner", "limit")
+async def find(
+    store: "Store",
     turn_id: Annotated[str, typer.Argument(metavar="ID", help="A response_id or a message_id.")],
-    db: Db,
-    owner: option.Owner = None,
-    limit: option.Limit = 50,
     as_json: option.AsJson = False,
     as_csv: option.AsCsv = False,
-    table_prefix: TablePrefix = "",
+    *,
+    owner: Scope,
+    limit: int,
 ) -> None:
     """Find the turns with an id, also while they stream. Providers reuse ids, so there may be several."""
-    found = with_store(db, table_prefix, lambda store: store.find(turn_id, owner=owner, limit=limit + 1))
+    found = await store.find(turn_id, owner=owner, limit=limit + 1)
     if not found:
         fail(f"There is no turn {turn_id!r}.")
     if len(found) > limit:
@@ -48,24 +50,23 @@ def find(
         transcript.close()
 
 
-def show(
+@on_store("owner")
+async def show(
+    store: "Store",
     session_id: option.SessionId,
-    db: Db,
-    owner: option.Owner = None,
     all_branches: option.AllBranches = False,
     as_json: option.AsJson = False,
-    table_prefix: TablePrefix = "",
+    *,
+    owner: Scope,
 ) -> None:
     """Show a session, with what a live run has written so far."""
-
-    async def load(store: "Store") -> tuple[Row, list[Event], list["StoredMessage"]]:
-        session = await store.session(session_id, owner=owner)
-        events = [event async for event in store.replay(session_id, owner=owner, branch=not all_branches)]
-        turns = await store.turns(session_id=session.id, limit=sys.maxsize)
-        rated = await store.feedback(session_id=session.id, limit=sys.maxsize)
-        return session.model_dump(), with_whole_turns(events), [*turns, *rated]
-
-    session, events, stored = with_store(db, table_prefix, load)
+    session = (await store.session(session_id, owner=owner)).model_dump()
+    replayed = store.replay(session_id, owner=owner, branch=not all_branches)
+    events = with_whole_turns([event async for event in replayed])
+    stored = [
+        *await store.turns(session_id=session["id"], limit=sys.maxsize),
+        *await store.feedback(session_id=session["id"], limit=sys.maxsize),
+    ]
     if as_json:
         print_json({**session, **_content(events, stored)})
         return
@@ -98,62 +99,55 @@ def _content(events: list[Event], stored: list["StoredMessage"]) -> Row:
     return {"runs": runs, "messages": messages, "events": others}
 
 
-def tail(
+@on_store("owner")
+async def tail(
+    store: "Store",
     session_id: option.SessionId,
-    db: Db,
-    owner: option.Owner = None,
     run_id: option.RunId = None,
     cursor: Annotated[str | None, typer.Option(help="Resume after this cursor.")] = None,
     wait: Annotated[bool, typer.Option("--follow", "-f", help="Also wait for later runs.")] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each event and its cursor as a line.")
     ] = False,
-    table_prefix: TablePrefix = "",
+    *,
+    owner: Scope,
 ) -> None:
     """Print a session as it is written, until no run is live."""
-
-    async def follow(store: "Store") -> None:
-        transcript = EventPrinter()
-        async for place, event in store.follow(
-            session_id, run_id=run_id, cursor=cursor, owner=owner, wait=wait
-        ):
-            if as_json:
-                write_data(escaped(f'{{"cursor":"{place}",{write_event(event).decode()[1:]}'))
-            else:
-                transcript.print(event)
-
-    with_store(db, table_prefix, follow)
+    transcript = EventPrinter()
+    async for place, event in store.follow(session_id, run_id=run_id, cursor=cursor, owner=owner, wait=wait):
+        if as_json:
+            write_data(escaped(f'{{"cursor":"{place}",{write_event(event).decode()[1:]}'))
+        else:
+            transcript.print(event)
 
 
-def replay(
+@on_store("owner")
+async def replay(
+    store: "Store",
     session_id: option.SessionId,
-    db: Db,
     to: Annotated[
         str, typer.Option(metavar="TARGET", help=f"One of {', '.join(registry.TARGETS.built_in)}.")
     ] = "events",
-    owner: option.Owner = None,
     run_id: option.RunId = None,
     all_branches: option.AllBranches = False,
-    table_prefix: TablePrefix = "",
+    *,
+    owner: Scope,
 ) -> None:
     """Print a stored session in a protocol, one run after another, as a client would get it."""
+    run: list[Event] = []
+    async for event in store.replay(session_id, run_id=run_id, owner=owner, branch=not all_branches):
+        if isinstance(event, RunStart) and run:
+            _write_run(run, to)
+            run = []
+        run.append(event)
+    if run:
+        _write_run(run, to)
 
-    async def write(store: "Store") -> None:
-        run: list[Event] = []
-        async for event in store.replay(session_id, run_id=run_id, owner=owner, branch=not all_branches):
-            if isinstance(event, RunStart) and run:
-                write_run(run)
-                run = []
-            run.append(event)
-        if run:
-            write_run(run)
 
-    def write_run(events: list[Event]) -> None:
-        options: dict[str, Any] = {"inputs": True} if to == "ag-ui" else {}
-        frames = encode(events, to, **options)
-        if to in registry.TARGETS.built_in:  # their JSON keeps its value, and a pipe may end in a terminal
-            write_data(escaped(b"".join(frames).decode()))
-        else:
-            write_frames(frames)
-
-    with_store(db, table_prefix, write)
+def _write_run(events: list[Event], target: str) -> None:
+    options: dict[str, Any] = {"inputs": True} if target == "ag-ui" else {}
+    frames = encode(events, target, **options)
+    if target in registry.TARGETS.built_in:  # their JSON keeps its value, and a pipe may end in a terminal
+        write_data(escaped(b"".join(frames).decode()))
+    else:
+        write_frames(frames)

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
 from agent_events.cli import operating as option
-from agent_events.cli.operating import moment, with_store
+from agent_events.cli.operating import moment, on_store, with_store
 from agent_events.cli.terminal import Db, Prices, TablePrefix, fail
+from agent_events.core.scope import Scope
 
 if TYPE_CHECKING:
     from agent_events.storage import Store
@@ -38,18 +39,16 @@ def _is_a_database(path: str) -> bool:
         return file.read(15) == b"SQLite format 3"
 
 
-def export(
-    db: Db,
+@on_store("owner", "since", "until")
+async def export(
+    store: "Store",
     session_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="One session. All by default.")
     ] = None,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="- is standard output.")
     ] = "-",
-    owner: option.Owner = None,
-    since: option.Since = None,
-    until: option.Until = None,
-    table_prefix: TablePrefix = "",
+    **bounds: Any,
 ) -> None:
     """Write sessions as JSON Lines, which `import` reads. Live runs are left out."""
     from rich.console import Console
@@ -58,26 +57,21 @@ def export(
     if _is_a_database(output):
         fail(f"{output} is a SQLite database, which the export would overwrite.", 2)
 
-    async def write(store: "Store") -> None:
-        if session_id is not None:
-            await store.session(session_id, owner=owner)  # before the file is emptied
-        console = Console(stderr=True)
-        is_hidden = not console.is_terminal or (output == "-" and sys.stdout.isatty())
-        with (
-            _opened(output, "wb") as file,
-            Progress(console=console, disable=is_hidden, redirect_stdout=False) as bar,
-        ):
-            task = bar.add_task("Exporting", total=None)
+    if session_id is not None:
+        await store.session(session_id, owner=bounds["owner"])  # before the file is emptied
+    console = Console(stderr=True)
+    is_hidden = not console.is_terminal or (output == "-" and sys.stdout.isatty())
+    with (
+        _opened(output, "wb") as file,
+        Progress(console=console, disable=is_hidden, redirect_stdout=False) as bar,
+    ):
+        task = bar.add_task("Exporting", total=None)
 
-            def advance(done: int, due: int) -> None:
-                bar.update(task, completed=done, total=due)
+        def advance(done: int, due: int) -> None:
+            bar.update(task, completed=done, total=due)
 
-            async for line in store.export(
-                session_id, owner=owner, since=since, until=until, on_progress=advance
-            ):
-                file.write(line.replace(b"\x7f", b"\\u007f"))
-
-    with_store(db, table_prefix, write)
+        async for line in store.export(session_id, on_progress=advance, **bounds):
+            file.write(line.replace(b"\x7f", b"\\u007f"))
 
 
 def import_(
@@ -100,65 +94,48 @@ def import_(
     print(f"Imported {_counted(count, 'run')}.")
 
 
-def cancel(
-    session_id: option.SessionId,
-    db: Db,
-    owner: option.Owner = None,
-    run_id: option.RunId = None,
-    table_prefix: TablePrefix = "",
+@on_store("owner", writes=True)
+async def cancel(
+    store: "Store", session_id: option.SessionId, run_id: option.RunId = None, *, owner: Scope
 ) -> None:
     """Ask a session's live run to stop, in whatever process it is."""
-    if not with_store(
-        db, table_prefix, lambda store: store.cancel(session_id, run_id=run_id, owner=owner), writes=True
-    ):
+    if not await store.cancel(session_id, run_id=run_id, owner=owner):
         fail(f"The session {session_id!r} has no such live run.")
     print("Asked the run to stop.")
 
 
-def delete(
-    session_id: option.SessionId, db: Db, owner: option.Owner = None, table_prefix: TablePrefix = ""
-) -> None:
+@on_store("owner", writes=True)
+async def delete(store: "Store", session_id: option.SessionId, *, owner: Scope) -> None:
     """Delete a session for good."""
-    with_store(db, table_prefix, lambda store: store.delete(session_id, owner=owner), writes=True)
+    await store.delete(session_id, owner=owner)
     print(f"Deleted the session {session_id!r}.")
 
 
-def prune(
-    db: Db,
+@on_store("owner", writes=True)
+async def prune(
+    store: "Store",
     older_than: Annotated[
         datetime, typer.Option(parser=moment, metavar="WHEN", help="An age (30d) or a time (2026-01-31).")
     ],
-    owner: option.Owner = None,
-    table_prefix: TablePrefix = "",
+    *,
+    owner: Scope,
 ) -> None:
     """Delete for good the sessions that have been idle for this long."""
-    count = with_store(db, table_prefix, lambda store: store.prune(older_than, owner=owner), writes=True)
+    count = await store.prune(older_than, owner=owner)
     print(f"Deleted {_counted(count, 'session')}.")
 
 
-def migrate(db: Db, prices: Prices = None, table_prefix: TablePrefix = "") -> None:
+@on_store("prices", writes=True)
+async def migrate(store: "Store") -> None:
     """Bring the database to this release's schema. Stop the workers of the earlier release first."""
-    with_store(db, table_prefix, lambda store: store.ping(), writes=True, prices=prices)
+    await store.ping()
     print("The database is up to date.")
 
 
-def reprice(
-    db: Db,
-    prices: Prices = None,
-    owner: option.Owner = None,
-    since: option.Since = None,
-    until: option.Until = None,
-    model: option.Model = None,
-    table_prefix: TablePrefix = "",
-) -> None:
+@on_store("prices", "owner", "since", "until", "model", writes=True)
+async def reprice(store: "Store", **filters: Any) -> None:
     """Work out the cost of stored turns again. A turn whose model has no price keeps its cost."""
-    count = with_store(
-        db,
-        table_prefix,
-        lambda store: store.reprice(owner=owner, since=since, until=until, model=model),
-        writes=True,
-        prices=prices,
-    )
+    count = await store.reprice(**filters)
     print(f"Changed the cost of {_counted(count, 'turn')}.")
 
 

@@ -137,21 +137,24 @@ def test_stored_text_cannot_act(database_in_environment):
     fill(database_in_environment, lambda bus: say(bus, name, *events, input=HOSTILE, owner=name, run_id=name))
     command("sessions", "rate", name, "m", "up", "--comment", name)
     command("sessions", "metadata", name, json.dumps({name: HOSTILE}))
-    tables = [["list"], ["turns"], ["runs"], ["feedback"], ["find", name], ["branches", name], ["stats"]]
-    streams = [["tail", name], ["tail", name, "--json"], ["replay", name, "--to", "ag-ui"], ["export"]]
-    for arguments in [*tables, *streams, ["show", name], ["delete", "no" + name]]:
-        output = command("sessions", *arguments, code=int(arguments[0] == "delete")).output
+    lists = [["list"], ["turns"], ["runs"], ["feedback"], ["find", name], ["branches", name]]
+    tables = [*(["sessions", *words] for words in lists), ["stats"]]
+    views = [["sessions", *words, name] for words in (["show"], ["tail"], ["tail", "--json"])]
+    for arguments in [
+        *tables,
+        *views,
+        ["replay", name, "--to", "ag-ui"],
+        ["export"],
+        ["delete", "no" + name],
+    ]:
+        output = command(*arguments, code=int(arguments[0] == "delete")).output
         assert not re.search("[\0-\x09\x0b-\x1f\x7f-\x9f\u202e]", output), arguments
         assert "assistant" not in output.splitlines()
     for arguments in tables:
-        cells = [
-            cell
-            for row in csv.reader(io.StringIO(command("sessions", *arguments, "--csv").stdout))
-            for cell in row
-        ]
+        cells = [cell for row in csv.reader(io.StringIO(command(*arguments, "--csv").stdout)) for cell in row]
         assert any(cell.startswith("'=1+1\\u001b") for cell in cells)
         assert not any(cell.startswith("=") for cell in cells)
-        assert "\x9b" not in command("sessions", *arguments, "--json").stdout
+        assert "\x9b" not in command(*arguments, "--json").stdout
     assert printed("sessions", "show", name)["messages"][0]["text"] == HOSTILE
 
 

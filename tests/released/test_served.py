@@ -5,9 +5,8 @@ from itertools import groupby
 
 import pytest
 
-from agent_events.agents import Upstream
 from agent_events.events import is_input
-from agent_events.server import App
+from agent_events.server import App, Upstream
 from agent_events.storage import Store
 from tests.storage.tools import collect
 from tests.support.conversations import openai_client
