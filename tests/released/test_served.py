@@ -1,14 +1,16 @@
 """What a server of release 0.2 stored opens whole, from its database and from its export."""
 
 import json
+from copy import deepcopy
 from itertools import groupby
 
 import pytest
 
+from agent_events import EventBus
 from agent_events.events import is_input
 from agent_events.server import App, Upstream
 from agent_events.storage import Store
-from tests.storage.tools import collect
+from tests.storage.tools import collect, say
 from tests.support.conversations import openai_client
 from tests.support.model import serving_model
 from tests.support.released import SERVED, holds, restored
@@ -69,3 +71,22 @@ async def test_its_forks_outlive_their_origins_and_go_on(upgraded):
             messages = [{"role": role, "content": text} for role, text in said]
             await client.chat.completions.create(model="scripted-model", messages=messages)
             assert (await texts(FORK))[:-1] == [*conversation(*"ACD"), "More"]
+
+
+async def test_a_fork_is_completed_when_its_origin_comes_later_and_keeps_its_edits(store):
+    *_, start, question, answer, end = deepcopy(SESSIONS[FORK])
+    start["event"] |= {"run_id": "edit", "kept_messages": 2}
+    question["event"] |= {"message_id": "edited", "parts": [{"kind": "text", "text": "Edited"}]}
+    answer |= {"outline": [[10, 1, 0, "text"]], "event": answer["event"] | {"message_id": "again"}}
+    edit = [line | {"seq": line["seq"] + 4} for line in (start, question, answer, end)]
+    await store.import_(map(json.dumps, SESSIONS[FORK] + edit))
+    await say(EventBus(store), FORK, input="Later")
+    before = await collect(store.replay(FORK))
+
+    await store.import_(map(json.dumps, SESSIONS["origin"]))
+    whole = [*conversation(*"AC"), "Edited", "D", "Later"]
+    assert [stored.message.text for stored in await store.history(FORK)] == whole
+    assert [event.type for event in await collect(store.replay(FORK))][4:] == [
+        event.type for event in before[1:]
+    ]
+    assert [message.text for message in (await say(EventBus(store), FORK, input=())).history] == whole

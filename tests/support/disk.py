@@ -10,7 +10,8 @@ class FillingDisk:
     def __init__(self):
         self.session = SessionState()
 
-    async def begin(self, *_, opener, **__):
+    async def begin(self, session_id, *_, opener, **__):
+        self.ids = session_id, session_id
         opener(self.session)
         return self
 

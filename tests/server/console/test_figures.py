@@ -11,10 +11,10 @@ from agent_events.parts import ToolCall
 from agent_events.server.console.figures import dollars
 from agent_events.storage import Store
 from tests.server.console.tools import app_of, exported, link, turn, visiting, words
-from tests.storage.query.test_upgrade import released  # noqa: F401
 from tests.storage.tools import sql
 from tests.support.browser import browser
 from tests.support.postgres import mostly_on_sqlite
+from tests.support.released import RELEASED, restored
 from tests.support.serving import serving
 
 START = datetime(2026, 1, 31, 9, 30, tzinfo=UTC)
@@ -172,8 +172,8 @@ def test_a_cost_is_never_rounded_to_nothing(cost, text):
 
 
 @mostly_on_sqlite
-async def test_every_page_works_on_a_database_of_the_first_release(released):  # noqa: F811
-    async with Store(released, read_only=True) as store, visiting(store) as client:
+async def test_every_page_works_on_a_database_of_the_first_release(database):
+    async with Store(await restored(RELEASED / "0.1", database)) as store, visiting(store) as client:
         *_, first = await store.turns()
         of_run = f"session=session&run={first.run_id}"
         paths = [
@@ -188,4 +188,3 @@ async def test_every_page_works_on_a_database_of_the_first_release(released):  #
             assert (await client.get(f"/console/{path}")).status_code == 200, path
         assert "Cost unknown" in words(await client.get("/console/charts"))
         assert first.message.response_id in (await client.get("/console/session?id=session")).text
-    assert await sql(released, "SELECT * FROM agent_events_version") == [("0001",)]

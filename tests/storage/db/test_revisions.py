@@ -6,7 +6,8 @@ import pytest
 
 from agent_events import EventBus
 from agent_events.events import InputMessage, Interrupt, Revision, StateSnapshot, Usage
-from agent_events.history.reconcile import Opening
+from agent_events.history.opening import Opening
+from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
 from agent_events.parts import Text, ToolCall
 from agent_events.storage import Store
@@ -93,9 +94,10 @@ async def test_any_revisions_edits_and_switches_read_the_same_everywhere(
 ):
     random, said = Random(seed), []
 
-    def opening(session, _sent):
-        kept = None if cut > 0.4 else int(cut / 0.4 * len(session.history))
-        return Opening(messages=questions, kept_messages=kept)
+    class CutsAnywhere(Reconciler):
+        def __call__(self, session, _sent):
+            kept = None if cut > 0.4 else int(cut / 0.4 * len(session.history))
+            return Opening(messages=questions, kept_messages=kept)
 
     def new(message):
         said.append(message)
@@ -109,7 +111,7 @@ async def test_any_revisions_edits_and_switches_read_the_same_everywhere(
 
     for number in range(25):
         cut, questions = random.random(), [new(user(f"{number}{each}?")) for each in "ab"]
-        async with bus.run("s", history=opening) as run:
+        async with bus.run("s", history=CutsAnywhere()) as run:
             for kind in random.choices(["turn", "subagent", "state", "revision"], [3, 1, 1, 2], k=4):
                 if kind == "revision" and said:
                     await run.publish(revision(number))
