@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+
 from agent_events.core.json import as_text
 from agent_events.events import InputMessage, ToolResult
 from agent_events.frameworks.shared.conversions import family_of, media_type_of
@@ -21,8 +23,6 @@ def open_calls(messages: list[Any]) -> dict[str, str]:
 
 
 def as_langchain(message: InputMessage | ToolResult) -> Any:
-    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-
     if isinstance(message, ToolResult):
         content = _content([Text(text=as_text(message.output)), *message.files])
         status = "error" if message.is_error else "success"
@@ -35,6 +35,24 @@ def as_langchain(message: InputMessage | ToolResult) -> Any:
         {"id": call.call_id, "name": call.name, "args": call.parsed_arguments or {}} for call in message.calls
     ]
     return AIMessage(_content(message.parts), id=message.message_id, tool_calls=calls)
+
+
+def with_arguments(messages: list[Any], edits: dict[str, Any]) -> list[Any]:
+    """Gives calls of the last turn other arguments, by their ids."""
+    at = max((at for at, each in enumerate(messages) if getattr(each, "type", None) == "ai"), default=None)
+    if at is None:
+        return messages
+    calls = [call | {"args": edits.get(call["id"], call["args"])} for call in messages[at].tool_calls]
+    return [*messages[:at], messages[at].model_copy(update={"tool_calls": calls}), *messages[at + 1 :]]
+
+
+def with_instructions(prompt: Any, instructions: str) -> Any:
+    """Adds the client's instructions to a `SystemMessage`, or makes one of them."""
+    if not instructions:
+        return prompt
+    if prompt is None or isinstance(prompt.content, str):
+        return SystemMessage(f"{prompt.content}\n\n{instructions}" if prompt else instructions)
+    return SystemMessage([*prompt.content, {"type": "text", "text": instructions}])
 
 
 def _content(parts: Any) -> str | list[dict[str, Any]]:

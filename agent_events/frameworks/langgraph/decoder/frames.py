@@ -1,7 +1,7 @@
 """The shapes of the items in LangChain's and LangGraph's streams."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from agent_events.frameworks.shared.decoder import is_from
 
 _MODES = frozenset(("messages", "updates", "values", "custom", "tasks", "checkpoints", "debug", "tools"))
+_HOOKS = ("before_agent", "before_model", "after_model", "after_agent")
 
 
 @dataclass(slots=True)
@@ -37,6 +38,36 @@ class Origin:
         """The agent's name, else the node that holds the subgraph, else the node."""
         subgraph = self.task[0].rpartition("|")[2].partition(":")[0]
         return self.metadata.get("lc_agent_name") or subgraph or self.metadata.get("langgraph_node")
+
+    @property
+    def node(self) -> str:
+        return str(self.metadata.get("langgraph_node", ""))
+
+    @property
+    def is_in_agent(self) -> bool:
+        """Whether `create_agent` made the graph, so that middleware may change what a model or tool gave."""
+        return self.metadata.get("ls_integration") == "langchain_create_agent"
+
+    @property
+    def is_hidden(self) -> bool:
+        return "nostream" in (self.metadata.get("tags") or ())
+
+    def hidden(self) -> "Origin":
+        return replace(self, metadata=self.metadata | {"tags": ["nostream"]})
+
+    def shown(self) -> "Origin":
+        return replace(self, metadata=self.metadata | {"tags": []})
+
+
+def hook_of(node: str) -> str | None:
+    """Returns the hook that a node runs, such as `before_model`, if it is the node of a middleware."""
+    hook = node.rpartition(".")[2]
+    return hook if hook in _HOOKS and hook != node else None
+
+
+def nodes_in(namespace: str) -> tuple[str, ...]:
+    """Lists the names of the nodes on a graph's path."""
+    return tuple(part.partition(":")[0] for part in namespace.split("|") if part)
 
 
 def is_message(item: Any) -> bool:
@@ -94,13 +125,41 @@ def fields_of(state: Any) -> dict[str, Any]:
 
 def messages_in(value: Any, depth: int = 5) -> Iterator[Any]:
     """Finds the messages in a state, a node's update, or a tool's `Command`."""
+    value = unwrapped(value)
     if isinstance(value, dict | list | tuple):
         for item in (value.values() if isinstance(value, dict) else value) if depth else ():
             yield from messages_in(item, depth - 1)
     elif is_message(value):
         yield value
-    elif hasattr(value, "goto") and is_from("langgraph", value):
-        yield from messages_in(value.update, depth)
+
+
+def unwrapped(value: Any) -> Any:
+    """Returns the update of a `Command`, the value of an `Overwrite`, and anything else as it is."""
+    if type(value).__module__ == "langgraph.types":
+        return getattr(value, "update", getattr(value, "value", value))
+    return value
+
+
+def message_writes(update: Any) -> list[Any]:
+    """Lists what a node's update, or each of several, writes to the key `messages`."""
+    updates = (fields_of(unwrapped(each)) for each in (update if isinstance(update, list) else [update]))
+    return [each["messages"] for each in updates if each.get("messages") is not None]
+
+
+def conversation_in(state: Any) -> list[Any]:
+    """Lists what a state has under the key `messages`."""
+    messages = fields_of(state).get("messages")
+    return list(messages) if isinstance(messages, list | tuple) else []
+
+
+def as_message(written: Any) -> Any:
+    """Converts a message that a node wrote as a dict, a pair or a string. Returns None for what is none."""
+    from langchain_core.messages import convert_to_messages
+
+    try:
+        return convert_to_messages([written])[0]
+    except (KeyError, NotImplementedError, TypeError, ValueError):
+        return None
 
 
 def call_ids_in(value: Any) -> set[str]:

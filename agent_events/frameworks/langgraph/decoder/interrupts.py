@@ -6,7 +6,6 @@ from agent_events.core.json import as_text
 from agent_events.events import Interrupt
 from agent_events.frameworks.shared.decoder import (
     APPROVAL_SCHEMA,
-    AgentRun,
     Waiting,
     approval_request,
     as_json,
@@ -27,37 +26,80 @@ def approvals_in(value: Any) -> list[dict[str, Any]]:
     return []
 
 
-def read_interrupt(interrupt: Any, run: AgentRun, raised_by: str | None) -> Interrupt:
-    """Converts an interrupt. `raised_by` is the provider's id of the call that raised it, if we know."""
-    value, waiting = as_json(interrupt.value), run.waiting()
-    actions = approvals_in(value)
-    asked = next(
-        (each for each in waiting if actions and each.is_call(actions[0]["name"], actions[0]["args"])), None
-    ) or _only(waiting)
-    call_id = run.call_id(raised_by, None) if raised_by else asked and asked.call.call_id
-    fields = {"interrupt_id": interrupt.id, "payload": value}
-    if not actions:
-        schema = getattr(interrupt, "response_schema", None)
-        return Interrupt(
+def read_interrupt(interrupt: Any, waiting: list[Waiting], raised_by: str | None) -> list[Interrupt]:
+    """Converts an interrupt to one question, or to one for each call that it asks about.
+
+    `waiting` has the unanswered calls, and `raised_by` is the id of the call whose tool raised it, if known.
+    """
+    value, schema = as_json(interrupt.value), getattr(interrupt, "response_schema", None)
+    if value == CLIENT_CALL:
+        return []
+    raiser = next((each for each in waiting if raised_by in each.call.ids), None)
+    if not (actions := approvals_in(value)):
+        asked = raiser or (waiting[0] if len(waiting) == 1 else None)
+        question = Interrupt(
+            interrupt_id=interrupt.id,
             reason="input_required",
             message=_question(value),
-            call_id=call_id,
+            call_id=asked.call.call_id if asked else raised_by,
             response_schema=schema,
-            **fields,
+            payload=value,
         )
-    message = "\n\n".join(filter(None, (action.get("description") for action in actions)))
-    return approval_request(call_id, actions[0]["name"], actions[0]["args"], message=message, **fields)
+        return [question]
+    questions, unasked = [], list(waiting)
+    for at, action in enumerate(actions):
+        asked = raiser or _take_call(action, unasked)
+        payload = _narrowed(value, at) | {"name": action["name"], "args": action["args"]}
+        if asked and asked.call.name != action["name"]:
+            payload["subagent"] = asked.call.name
+        question = approval_request(
+            asked.call.call_id if asked else raised_by,
+            action["name"],
+            action["args"],
+            editable=allows(payload, "edit")
+            if "review_configs" in payload
+            else "edited_action" in str(schema),
+            interrupt_id=f"{interrupt.id}:{at}" if len(actions) > 1 else interrupt.id,
+            message=action.get("description"),
+            payload=payload,
+        )
+        questions.append(question)
+    return questions
 
 
-def read_breakpoint(run: AgentRun) -> Interrupt:
-    """Makes the interrupt for a graph that stopped at `interrupt_before` or `interrupt_after`."""
-    if asked := _only(run.waiting()):
-        return approval_request(asked.call.call_id, asked.call.name, asked.call.parsed_arguments)
-    return Interrupt(reason="input_required", message="May the agent go on?", response_schema=APPROVAL_SCHEMA)
+def read_breakpoint(waiting: list[Waiting]) -> list[Interrupt]:
+    """Makes the questions for a graph that stopped at `interrupt_before` or `interrupt_after`."""
+    calls = (each.call for each in waiting)
+    return [approval_request(call.call_id, call.name, call.parsed_arguments) for call in calls] or [
+        Interrupt(reason="input_required", message="May the agent go on?", response_schema=APPROVAL_SCHEMA)
+    ]
 
 
-def _only(waiting: list[Waiting]) -> Waiting | None:
-    return waiting[0] if len(waiting) == 1 else None
+def allows(request: dict[str, Any], decision: str) -> bool:
+    """Tells whether the middleware's request permits a decision, such as `edit`, as far as it says."""
+    return all(decision in each.get("allowed_decisions", ()) for each in request.get("review_configs", ()))
+
+
+def _narrowed(request: dict[str, Any], at: int) -> dict[str, Any]:
+    """Returns the middleware's request as if it had asked about one of its calls only."""
+    if "action_requests" not in request:
+        return request
+    action = request["action_requests"][at]
+    configs = [each for each in request.get("review_configs", ()) if each["action_name"] == action["name"]]
+    return request | {"action_requests": [action], "review_configs": configs[:1]}
+
+
+def _take_call(action: dict[str, Any], unasked: list[Waiting]) -> Waiting | None:
+    """Removes and returns the call that an action is about. A filter may have changed its arguments."""
+
+    def likeness(each: Waiting) -> tuple[bool, bool]:
+        return action.get("tool_call_id") == each.provider_id, each.is_call(action["name"], action["args"])
+
+    named = [each for each in unasked if each.call.name == action["name"]]
+    found = max(named or (unasked if len(unasked) == 1 else ()), key=likeness, default=None)
+    if found and named:
+        unasked.remove(found)
+    return found
 
 
 def _question(value: Any) -> str:

@@ -27,6 +27,7 @@ class Reply:
         self.turn.requested_model = metadata.get("ls_model_name") or self.turn.requested_model
         self.turn.mark_private(*private_marks(metadata))
         self.ended = False
+        self.is_empty = True
         self._shown_tools = _setting(metadata, "emit-tool-calls")
         self._content = content_for(self.turn, turns.options)
         self._calls = CallRouter(self.turn)
@@ -38,8 +39,9 @@ class Reply:
         self._provider: str | None = None
         self._ends_with_usage = False
 
-    def feed(self, message: Any) -> None:
-        turn, about = self.turn, message.response_metadata
+    def feed(self, message: Any, *, is_joined: bool = False) -> None:
+        """Reads a chunk or a whole message. One that `is_joined` from chunks may have been cut short."""
+        turn, about, self.is_empty = self.turn, message.response_metadata, False
         is_chunk = message.type == "AIMessageChunk"
         turn.chunk_arrived()
         if not (turn.response_id and turn.model):
@@ -58,7 +60,7 @@ class Reply:
             self._add_usage(message.usage_metadata)
         self._read_finish_reason(about)
         if not is_chunk or message.chunk_position == "last":
-            self.end(is_whole=not is_chunk)
+            self.end(is_whole=not (is_chunk or is_joined))
 
     def end(self, *, is_whole: bool = False) -> None:
         """Ends the reply, and marks the turn as complete only if there is evidence for it.
@@ -162,6 +164,16 @@ class Reply:
             )
 
 
+def result_content(message: Any) -> tuple[Any, list[File]]:
+    """Splits the content of a `ToolMessage` into its output and its files."""
+    blocks = [] if isinstance(message.content, str) else message.content_blocks
+    if not (files := [_file(block) for block in blocks if block["type"] in _FILES]):
+        return message.content, []
+    rest = [block for block in blocks if block["type"] not in _FILES]
+    is_text = all(block["type"] == "text" for block in rest)
+    return "\n".join(block["text"] for block in rest) if is_text else rest, files
+
+
 def private_marks(metadata: dict[str, Any]) -> list[str]:
     """Returns the privacy marks that a run's metadata asks for.
 
@@ -195,7 +207,8 @@ def _citation(note: dict[str, Any]) -> Citation:
 
 
 def _file(block: dict[str, Any]) -> File:
-    media_type = block.get("mime_type")
+    media_type = block.get("mime_type") or (None if block["type"] == "file" else f"{block['type']}/*")
+    name = block.get("filename") or (block.get("extras") or {}).get("filename")
     if url := block.get("url"):
-        return File.at(url, media_type=media_type)
-    return File(media_type=media_type, data=block.get("base64"), file_id=block.get("file_id"))
+        return File.at(url, media_type=media_type, name=name)
+    return File(media_type=media_type, name=name, data=block.get("base64"), file_id=block.get("file_id"))

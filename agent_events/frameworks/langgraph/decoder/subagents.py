@@ -78,6 +78,11 @@ class Subagents:
                 found.append(start.subagent_id)
         return found
 
+    def of_tool(self, run_id: str) -> list[str]:
+        """Lists the running subagents of the tool with this run, and their descendants."""
+        start = self._open.get(run_id)
+        return self.of_call(start.parent_id, start.call_id) if start else []
+
     def all(self) -> list[str]:
         return [start.subagent_id for start in self._open.values()]
 
