@@ -119,7 +119,7 @@ class Callbacks(BaseCallbackHandler):  # type: ignore[misc]
     async def on_llm_start(self, *_: Any, **__: Any) -> None:
         await self._pass(self._listener.before_turn)
 
-    def on_llm_new_token(self, _: Any, *, run_id: UUID, chunk: Any = None, **__: Any) -> None:
+    def on_llm_new_token(self, *_: Any, run_id: UUID, chunk: Any = None, **__: Any) -> None:
         if self._listener.is_stopping:  # a model that a sync node asks cannot be cancelled in any other way
             raise asyncio.CancelledError
         if hasattr(chunk, "message"):

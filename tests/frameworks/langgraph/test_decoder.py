@@ -4,7 +4,7 @@ import json
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelFallbackMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelFallbackMiddleware, PIIMiddleware
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
@@ -263,3 +263,24 @@ async def test_an_exception_in_a_node_is_the_agents_failure(mode):
 
     for nodes in ([broken], [answer, broken]):
         assert (await run_of(stream(line(*nodes), mode)))[-1].error.code == "agent_error"
+
+
+@pytest.mark.parametrize("mode", [each for each in MODES if each != "messages"])
+async def test_answers_that_are_dicts_or_pairs_show_once_each(mode):
+    def greet(state):
+        return {"messages": [{"role": "assistant", "content": "Hello."}]}
+
+    def again(state):
+        return {"messages": [("ai", "Hello.")]}
+
+    graph = StateGraph(MessagesState).add_node("inner", line(greet, again)).add_edge(START, "inner").compile()
+    for each in (line(greet, again), graph):
+        assert [turn.text for turn in messages(await read(stream(each, mode)))] == ["Hello."] * 2
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_an_answer_that_a_middleware_masks_is_shown_masked(mode):
+    said = model(Script().text("Write to kim@", "example.org"))
+    agent = create_agent(said, middleware=[PIIMiddleware("email", apply_to_output=True)])
+    seen = seen_by_client(await read(stream(agent, mode)))
+    assert [message["content"] for message in seen["messages"]] == ["Write to [REDACTED_EMAIL]"]

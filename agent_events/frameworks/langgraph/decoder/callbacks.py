@@ -78,7 +78,7 @@ class CallbackEvents:
             case "on_tool_start":
                 transcript.subagents.tool_started(key, event["name"], data.get("input"))
                 self._hidden_tools |= {key} if origin.is_hidden else set()
-            case "on_tool_end" if not origin.is_in_agent:
+            case "on_tool_end" if not self._node_of(origin).is_in_agent:
                 self._read_results(data.get("output"), origin)
             case "on_tool_result":  # a served graph's own event, for a result that has passed all middleware
                 self._read_results(data["output"], origin)
@@ -104,11 +104,14 @@ class CallbackEvents:
             return origin.hidden()
         return origin if self._hidden_tools.isdisjoint(origin.parent_ids or ()) else origin.hidden()
 
+    def _node_of(self, origin: Origin) -> Origin:
+        """Returns the origin of the node that a model or a tool runs in."""
+        return self._nodes[origin.task[2]][0] if origin.task[2] in self._nodes else origin
+
     def _start_turn(self, key: str, origin: Origin) -> None:
         self._transcript.starts[key] = self._turns.clock()
-        node, _ = self._nodes.get(origin.task[2], (None, None))
-        is_middlewares = hook_of(origin.node) or (_is_agents_model(origin) and origin.is_hidden)
-        if is_middlewares and node and not node.is_hidden:
+        node = self._node_of(origin)
+        if not node.is_hidden and (hook_of(node.node) or (_is_agents_model(node) and origin.is_hidden)):
             self._held[key] = _HeldTurn(origin)
         else:
             self._asked.add(self._transcript.begin(key, origin).turn.message_id)
