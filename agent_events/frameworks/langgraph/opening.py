@@ -17,7 +17,7 @@ from agent_events.frameworks.langgraph.messages import (
     with_instructions,
 )
 from agent_events.frameworks.langgraph.progress import Progress
-from agent_events.frameworks.langgraph.questions import is_declined, resume_values
+from agent_events.frameworks.langgraph.questions import is_about, is_declined, resume_values
 from agent_events.frameworks.langgraph.work import Marks
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.history import result_for
@@ -44,6 +44,7 @@ class Opening:
         self._unseen = run.history[known:]
         self._is_same_run = marks.run_id == run.run_id
         """Whether this run made the checkpoint, and goes on in another worker or with another message."""
+        self._answers = [] if self._is_same_run else conversation.answers
         self._wanted = client_values(conversation) | ({} if self._is_same_run else conversation.state)
 
     async def input(self) -> Any:
@@ -89,7 +90,7 @@ class Opening:
 
     async def _resumed(self) -> Any:
         """Goes on where the graph paused, failed or was stopped."""
-        answers, progress, marks = self._conversation.answers, self._progress, self._marks
+        answers, progress, marks = self._answers, self._progress, self._marks
         self._refuse_cut_nodes()
         is_at_breakpoint = self._is_at_breakpoint()
         if is_at_breakpoint and not answers:
@@ -121,7 +122,7 @@ class Opening:
         """Tells whether the next step needs a yes. LangGraph passes a breakpoint whenever it resumes."""
         if self._progress.interrupts or self._marks.has_passed_breakpoint:
             return False
-        if self._marks.is_after_breakpoint or self._conversation.answers:
+        if self._marks.is_after_breakpoint or self._answers:
             return True
         return any(
             each.graph.interrupt_before_nodes == "*" or task.name in each.graph.interrupt_before_nodes
@@ -132,7 +133,7 @@ class Opening:
 
     def _can_pass_breakpoint(self) -> bool:
         """A denied call is left out of its round, but only a `ToolNode` is sure not to run it."""
-        denied = [asked for asked, answer in self._conversation.answers if not answer.approval.is_given]
+        denied = [asked for asked, answer in self._answers if not answer.approval.is_given]
         *_, innermost = self._progress.walk()
         nodes = [innermost.graph.nodes[task.name].bound for task in innermost.unfinished]
         are_tools = all(hasattr(node, "tools_by_name") for node in nodes)
@@ -152,15 +153,13 @@ class Opening:
     async def _amend(self) -> None:
         """Gives the graph and its subgraphs the client's values, and the arguments that the user edited."""
         changes = self._progress.changes(self._wanted)
-        approvals = self._conversation.approvals.items()
         edits = {
-            key: each.edited_arguments
-            for key, each in approvals
-            if each.is_given and each.edited_arguments is not None
+            call_id: approval.edited_arguments
+            for asked, answer in self._answers
+            if (approval := answer.approval).is_given and approval.edited_arguments is not None
+            if (made := self._run.find_call(asked.call_id or "")) and is_about(asked, made.call)
+            for call_id in made.call.ids
         }
-        for asked, _ in self._conversation.answers:
-            if isinstance(asked.payload, dict) and "subagent" in asked.payload:
-                edits.pop(asked.call_id or "", None)
         for each in self._progress.walk():
             values = {key: value for key, value in changes.items() if key in each.graph.channels}
             if edits and not each.subgraphs:

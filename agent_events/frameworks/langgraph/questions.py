@@ -17,6 +17,7 @@ from agent_events.frameworks.langgraph.decoder.interrupts import (
 from agent_events.frameworks.langgraph.progress import Progress
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.decoder import Waiting
+from agent_events.parts import ToolCall
 from agent_events.runs.run import Run
 
 Answers = Sequence[tuple[Interrupt, Answer]]
@@ -36,6 +37,11 @@ async def ask(conversation: Conversation, progress: Progress, raised_by: dict[st
     ]
     pending = [each.call.call_id for each in waiting if each not in own]
     await conversation.run.pause(*unique, pending=pending)
+
+
+def is_about(asked: Interrupt, call: ToolCall) -> bool:
+    """Tells whether the middleware asked about this call, and not about one that its subagent made."""
+    return any(action["name"] == call.name for action in approvals_in(asked.payload))
 
 
 def is_declined(answers: Answers) -> bool:

@@ -215,6 +215,7 @@ async def test_a_message_that_was_turned_away_never_reaches_the_model(serve, llm
     def turns_away(state, runtime):
         if ADDRESS in state["messages"][-1].text:
             return {"messages": [{"role": "assistant", "content": "Please rephrase."}], "jump_to": "end"}
+        return None
 
     async with serve(create_agent(llm, middleware=[turns_away])) as thread:
         assert (await thread.say(f"I am {ADDRESS}")).output == "Please rephrase."

@@ -62,7 +62,8 @@ class Alone:
             state = await asyncio.to_thread(self._graph.invoke, given, THREAD)
         except Exception:
             return Reply(has_failed=True)
-        self._asked = state.get("__interrupt__", [])
+        # Parallel tasks ask in the order in which their threads happen to end.
+        self._asked = sorted(state.get("__interrupt__", []), key=_subject)
         if self._asked:
             return Reply(questions=sum(len(_actions(each)) or 1 for each in self._asked))
         if result := state.get("structured_response"):
@@ -73,6 +74,10 @@ class Alone:
 def _actions(asked):
     value = asked.value if isinstance(asked.value, dict) else {}
     return value.get("action_requests") or ([value] if value.get("type") == "tool_approval" else [])
+
+
+def _subject(asked):
+    return str([each["args"] for each in _actions(asked)] or asked.value)
 
 
 def llm(world):
