@@ -21,6 +21,7 @@ class OpenAiAgent(FrameworkAgent):
     `context` is its run's context. `config` is a `RunConfig`, or more arguments for `Runner.run_streamed`.
     """
 
+    # Earlier releases put a tool's exception into its result, which clients get.
     releases = (Releases("openai-agents", "0.24", "0.31"),)
     _source = SOURCE
     _content_keys = ("tool_input", "custom_data", "outputInfo", "agentOutput", "context_changes")

@@ -49,6 +49,9 @@ class AgentCopies:
     def _named(self, name: str | None) -> list[Any]:
         return [each for each in self._copies.values() if each.name == name]
 
+    def is_copy(self, agent: Any) -> bool:
+        return any(agent is each for each in self._copies.values())
+
     def is_clients(self, agent: Any, tool_name: str) -> bool:
         return any(tool.name == tool_name and tool in agent.tools for tool in self._client_tools)
 

@@ -9,7 +9,7 @@ from agent_events.translators.openai_responses.decoder import ResponsesDecoder
 
 SOURCE = "openai-agents"
 # The SDK's placeholder for an id that Responses requires and a Chat model does not give.
-_FAKE_ID = "__fake_id__"
+FAKE_ID = "__fake_id__"
 
 
 class OpenAiAgentsDecoder:
@@ -78,13 +78,13 @@ def model_name(model: Any) -> str | None:
 
 def _without_fakes(frame: dict[str, Any]) -> dict[str, Any]:
     """Strips the SDK's placeholder ids and `provider_data` from a Responses event, in place."""
-    if frame["type"] == "response.output_item.added" and frame["item"].get("id") == _FAKE_ID:
+    if frame["type"] == "response.output_item.added" and frame["item"].get("id") == FAKE_ID:
         # The SDK goes on writing to this item while its event waits to be read.
         frame["item"] |= {"summary": [], "content": []} if frame["item"]["type"] == "reasoning" else {}
     response = frame.get("response") or {}
     for fields in (frame, response, frame.get("item") or {}, *(response.get("output") or ())):
         fields.pop("provider_data", None)
         for name in ("id", "item_id"):
-            if fields.get(name) == _FAKE_ID:
+            if fields.get(name) == FAKE_ID:
                 del fields[name]
     return frame

@@ -7,6 +7,7 @@ from typing import Any
 from agent_events.core import media
 from agent_events.core.json import as_text, parse_object
 from agent_events.events import InputMessage, ToolResult
+from agent_events.frameworks.openai_agents.decoder import FAKE_ID
 from agent_events.frameworks.shared.conversions import family_of, left_out
 from agent_events.parts import File, Part, Text, ToolCall
 from agent_events.translators.history import write_request
@@ -149,6 +150,7 @@ def written(messages: Sequence[InputMessage | ToolResult]) -> list[Item]:
         # Only in this form does the SDK give a Chat model the text and the calls as one message.
         if item.get("role") == "assistant" and isinstance(item["content"], str):
             item["content"] = [{"type": "output_text", "text": item["content"], "annotations": []}]
+            item["id"] = FAKE_ID
     return items
 
 

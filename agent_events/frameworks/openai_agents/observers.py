@@ -34,8 +34,7 @@ class Observer(RunHooks):  # type: ignore[misc]
     def __init__(self, conversation: Conversation, options: dict[str, Any]) -> None:
         self.conversation = conversation
         self.tools = Tools(conversation, is_shown=self.shows_work)
-        self.turn: Options | None = None
-        """How to read the model's turn that is under way, if one is."""
+        self._turn: Options = {}
         self._run_config = options.get("run_config")
         self._hooks = options.get("hooks") or RunHooks()
         for name in dir(self._hooks):
@@ -51,18 +50,22 @@ class Observer(RunHooks):  # type: ignore[misc]
         finally:
             private.interceptor.reset(token)
 
-    async def before_turn(self, agent: Any) -> None:
+    async def start_turn(self, agent: Any) -> Options:
+        """Asks whether the agent's model may have a turn, and returns how to read that turn."""
         if self.conversation.run.end is None:  # a tool may leave an agent running in the background
             await self.conversation.before_turn()
         config = self._run_config
         override = config.get("model") if isinstance(config, dict) else getattr(config, "model", None)
         model = model_name(override or agent.model or get_default_model())
-        self.turn = {
+        return {
             "source": SOURCE,
             "author": agent.name,
             "model": model,
             "started_at": time.perf_counter(),
         }
+
+    async def before_turn(self, agent: Any) -> None:
+        self._turn = await self.start_turn(agent)
 
     async def after_turn(self, agent: Any, response: Any) -> None:
         raise NotImplementedError
@@ -133,8 +136,7 @@ class _Subagent(Observer):
         await super().before_turn(agent)
 
     async def after_turn(self, agent: Any, response: Any) -> None:
-        assert self.turn is not None
-        self._answer = response, self.turn, time.perf_counter()
+        self._answer = response, self._turn, time.perf_counter()
         if open_calls(map(plain, response.output)):
             await self._publish_answer()
 
@@ -153,8 +155,7 @@ class _HiddenAgent(Observer):
     shows_work = False
 
     async def after_turn(self, agent: Any, response: Any) -> None:
-        assert self.turn is not None
-        *_, final = wrap([whole_turn([], response)], **self.turn)
+        *_, final = wrap([whole_turn([], response)], **self._turn)
         hidden = final.model_copy(update={"subagent_id": new_id(), "private": ("all",)})
         run = self.conversation.run
         if run.end is None and run.loop:  # a sync tool runs its agent in an event loop of its own

@@ -5,7 +5,7 @@ while a step is saved. This run's task only reads the model's turns from the que
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -19,13 +19,12 @@ from agents import (
     ToolInputGuardrailTripwireTriggered,
 )
 
-from agent_events.events import Approval, InputMessage, LlmResponse, ToolResult
-from agent_events.frameworks.openai_agents import guardrails, private
+from agent_events.events import InputMessage, LlmResponse, Revision, ToolResult
+from agent_events.frameworks.openai_agents import approvals, guardrails, private
 from agent_events.frameworks.openai_agents.copies import AgentCopies
 from agent_events.frameworks.openai_agents.decoder import SOURCE
 from agent_events.frameworks.openai_agents.items import (
     Item,
-    arguments_of,
     caught_up,
     name_of,
     open_calls,
@@ -35,13 +34,14 @@ from agent_events.frameworks.openai_agents.items import (
 from agent_events.frameworks.openai_agents.memory import Memory, merged, paused_state, restored_state
 from agent_events.frameworks.openai_agents.models import StoredTurn
 from agent_events.frameworks.openai_agents.observers import Observer, whole_turn
+from agent_events.frameworks.openai_agents.tools import has_output_guardrails
+from agent_events.frameworks.openai_agents.turns import TurnReader
 from agent_events.frameworks.shared.context_changes import ContextChanges, with_changes
 from agent_events.frameworks.shared.conversation import Conversation
-from agent_events.frameworks.shared.decoder import approval_request, as_json
+from agent_events.frameworks.shared.decoder import as_json
 from agent_events.frameworks.shared.history import History
 from agent_events.frameworks.shared.shared_state import state_of, with_state
 from agent_events.reading.reader import plain
-from agent_events.reading.wrapping import raising
 
 
 async def answer(conversation: Conversation, agent: Any, context: Any, options: dict[str, Any]) -> None:
@@ -58,6 +58,8 @@ async def answer(conversation: Conversation, agent: Any, context: Any, options: 
 
 
 class _ServedRun(Observer):
+    _turns: TurnReader
+
     def __init__(self, conversation: Conversation, agent: Any, context: Any, options: dict[str, Any]) -> None:
         super().__init__(conversation, options)
         self._run = conversation.run
@@ -76,7 +78,8 @@ class _ServedRun(Observer):
         """The messages that the SDK was given beyond the memory, until a step has saved them."""
         self._first_turn = ExitStack()
         """Undoes the settings that hold for the SDK's first turn only."""
-        self._is_turn_published = asyncio.Event()
+        self._answer_id: str | None = None
+        """The id of the model's answer, while the output guardrails have yet to let it through."""
 
     async def answer(self) -> None:
         given = await self._resumed() or await self._input()
@@ -85,11 +88,16 @@ class _ServedRun(Observer):
         await self.conversation.set_steps([self._agent.name])
         options = self._options | ({"context": self._context} if isinstance(given, list) else {})
         self._result = Runner.run_streamed(self._agent, given, **options)
+        self._turns = TurnReader(self._run, self._result)
         try:
-            if await self._publish_turns():
+            if await self._turns.publish_all():
                 await self._finish()
+        except asyncio.CancelledError:
+            if self._run.is_stopping:
+                await self._withdraw_unjudged_answer()
+            raise
         except Exception as error:
-            await self._withdraw(error)
+            await self._save_after(error)
             if (cause := guardrails.explained(error)) is not error:
                 raise cause from None
             raise
@@ -97,38 +105,21 @@ class _ServedRun(Observer):
             await self.tools.close()
             await self.conversation.set_steps(())
 
-    # How the SDK starts
-
     async def _resumed(self) -> Any:
         """Returns the paused `RunState` with its answers, or None if the agent is to start from its items."""
-        conversation, memory = self.conversation, self._memory
-        calls = open_calls(memory.items)
-        approvals = {
-            conversation.ids.get(asked.interrupt_id): each.approval for asked, each in conversation.answers
-        }
-        approved_before = conversation.ids.get("approved", ())
-        if not (memory.paused and conversation.is_resuming):
+        conversation, calls = self.conversation, open_calls(self._memory.items)
+        has_replies = approvals.answers_of(conversation) or conversation.client_results(calls)
+        if not (self._memory.paused and conversation.is_resuming and has_replies):
             return None
-        if not (approvals or approved_before or conversation.client_results(calls)):
-            return None
-        state = await restored_state(conversation, memory, self._copies.first, self._context)
+        state = await restored_state(conversation, self._memory, self._copies.first, self._context)
         if state is None:
             self._memory = Memory()
             return None
-        approved = []
-        for item in state.get_interruptions():
-            is_given = item.call_id in approved_before or self._copies.is_clients(item.agent, item.name)
-            if (approval := approvals.get(item.call_id, Approval(is_given))).is_given:
-                state.approve(item)
-                approved.append(item)
-            else:
-                has_words = self._config.tool_error_formatter and not approval.reason
-                state.reject(item, rejection_message=None if has_words else approval.denial)
-                await conversation.publish_result(item.call_id, approval.denial, is_error=True)
-        if approved_before:
+        approved = await approvals.apply_answers(conversation, state, self._copies, self._config)
+        if "approved" in conversation.ids:
             self.tools.cut_calls.update(calls)
-        elif any(item.name in self._run.repeatable for item in approved):  # a later worker has no answers
-            await self._save({"approved": [item.call_id for item in approved]})
+        elif not self._run.repeatable.isdisjoint(approved.values()):  # a later worker gets no answers
+            await self._save({"approved": list(approved)})
         return state
 
     async def _input(self) -> list[Item] | None:
@@ -171,18 +162,16 @@ class _ServedRun(Observer):
         for holder in (self._agent, self._config):
             self._first_turn.enter_context(_setting(holder, "input_guardrails", []))
 
-    # The steps
-
     async def before_turn(self, agent: Any) -> None:
         await self.tools.end_round(self._result.new_items)
+        self._answer_id = None
         self._agent, self._memory = agent, Memory(self._result.to_input_list(mode="normalized"))
         await self.conversation.set_steps([agent.name])
         if isinstance(self._config.model, StoredTurn):
             return
         if private.is_input_allowed(self._result):
             await self._save(may_stop=True)
-        self._is_turn_published.clear()
-        await super().before_turn(agent)
+        self._turns.expect(await self.start_turn(agent))
 
     async def after_turn(self, agent: Any, response: Any) -> None:
         was_asked = not isinstance(self._config.model, StoredTurn)
@@ -193,9 +182,12 @@ class _ServedRun(Observer):
         turn = response.to_input_items()
         self._memory = Memory([*self._memory.items, *turn])
         if was_asked:
-            await self._is_turn_published.wait()
-            if open_calls(turn):  # an answer is saved once its guardrails have let it through
-                await self._save()
+            await self._turns.is_published.wait()
+        if not open_calls(turn):  # an answer is saved once its guardrails have let it through
+            if has_output_guardrails(agent, self._config) and _is_answer(last := self._run.history[-1]):
+                self._answer_id = last.message_id
+        elif was_asked:
+            await self._save()
 
     async def after_tool(self) -> None:
         await self._share_state()
@@ -208,58 +200,6 @@ class _ServedRun(Observer):
         self._new, self._memory.context_changes = [], self._context_changes.of(self._context)
         ids = {**(ids or {}), "agent": self._copies.key_of(self._agent), "run": self._run.run_id}
         await self.conversation.save(self._memory.as_json(), ids, may_stop=may_stop)
-
-    # The model's turns
-
-    async def _publish_turns(self) -> bool:
-        """Reads the SDK's stream to its end. Returns whether no turn failed, and raises any other failure."""
-        events = self._result.stream_events()
-        try:
-            async for event in events:
-                is_turn = self.turn and event.type == "raw_response_event"
-                if is_turn and not await self._publish_turn(event, events):
-                    return False
-        except Exception as error:
-            if self.turn is None or isinstance(error, InputGuardrailTripwireTriggered):
-                raise
-            await self._run.read(raising(error), **self.turn)  # the request failed before its first event
-            return False
-        finally:
-            if not self._result.is_complete:  # to close the stream would wait for the agent, and not stop it
-                self._result.cancel()
-            await events.aclose()
-        if self._result.run_loop_task.cancelled():  # the SDK's stream then ends as if all were well
-            raise asyncio.CancelledError
-        return True
-
-    async def _publish_turn(self, first: Any, events: AsyncIterator[Any]) -> bool:
-        """Publishes a turn. Its end waits for the input guardrails, so a whole turn has their consent."""
-        refusal: Exception | None = None
-
-        async def turn() -> AsyncIterator[Any]:
-            nonlocal refusal
-            event = first
-            try:
-                while event and not _ends_turn(event):
-                    if event.type == "raw_response_event":
-                        yield event
-                    event = await anext(events, None)
-            except InputGuardrailTripwireTriggered as error:
-                refusal = error
-                raise guardrails.explained(error) from None
-            if event:
-                await private.input_guardrails_done(self._result)
-                yield event
-
-        options, self.turn = self.turn or {}, None
-        final = await self._run.read(turn(), **options)
-        if refusal:
-            raise refusal
-        if final.error is None:
-            self._is_turn_published.set()
-        return final.error is None
-
-    # The end
 
     async def _finish(self) -> None:
         """Publishes the questions or the final output, and saves the memory."""
@@ -279,20 +219,12 @@ class _ServedRun(Observer):
         await self._save()
 
     async def _pause(self) -> None:
+        pause = approvals.pause_for(self._result.interruptions, self._copies)
         self._memory.paused = paused_state(self._result)
-        pending, questions, ids = [], [], {}
-        for item in self._result.interruptions:
-            if self._copies.is_clients(item.agent, item.name):
-                pending.append(item.call_id)
-            else:
-                questions.append(
-                    approval_request(item.call_id, item.name, arguments_of(plain(item.raw_item)))
-                )
-                ids[questions[-1].interrupt_id] = item.call_id
-        await self._save(ids)
-        await self._run.pause(*questions, pending=pending)
+        await self._save(pause.keys)
+        await self._run.pause(*pause.questions, pending=pause.pending)
 
-    async def _withdraw(self, error: Exception) -> None:
+    async def _save_after(self, error: Exception) -> None:
         """Keeps the finished work of a run that failed, and takes out what a guardrail has refused."""
         run, items = self._run, self._memory.items
         if isinstance(error, MaxTurnsExceeded):
@@ -309,9 +241,15 @@ class _ServedRun(Observer):
             await self.tools.close()
             items = await guardrails.withdraw_calls(run, items, self.tools.started)
         else:
+            await self._withdraw_unjudged_answer()
             return
         self._memory = Memory(items)
         await self._save()
+
+    async def _withdraw_unjudged_answer(self) -> None:
+        """Takes out an answer whose guardrails were stopped or have failed, as they might have refused it."""
+        if self._answer_id and self._result.final_output is None:
+            await self._run.publish(Revision(message_id=self._answer_id))
 
     async def _withdraw_input(self) -> list[Item]:
         history = self._run.history
@@ -323,10 +261,6 @@ class _ServedRun(Observer):
         # An agent that was handed to has refused it. By now a handoff may have worked it into a summary.
         self._agent = self._copies.first
         return written(History(history, 0).new_messages())
-
-
-def _ends_turn(event: Any) -> bool:
-    return bool(event.type == "raw_response_event" and event.data.type == "response.completed")
 
 
 def _is_answer(message: Any) -> bool:

@@ -194,8 +194,11 @@ def may_be_judged(agent: Any, tool_name: str, run_config: Any) -> bool:
     """Tells whether a tool's result may become the final output, and that has a guardrail to pass."""
     behavior = agent.tool_use_behavior
     ends_run = tool_name in behavior.get("stop_at_tool_names", ()) if isinstance(behavior, dict) else True
-    is_guarded = bool(agent.output_guardrails or run_config.output_guardrails)
-    return is_guarded and ends_run and behavior != "run_llm_again"
+    return ends_run and behavior != "run_llm_again" and has_output_guardrails(agent, run_config)
+
+
+def has_output_guardrails(agent: Any, run_config: Any) -> bool:
+    return bool(agent.output_guardrails or run_config.output_guardrails)
 
 
 async def without_blocking(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -12,7 +12,7 @@ from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 from uuid import UUID
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
@@ -40,7 +40,7 @@ class ContextChanges:
 def with_changes(context: Any, changes: list[Change]) -> Any:
     """Returns the context with the changes made. What differs is copied, since other runs may share it."""
     for change in changes if context is not None else ():
-        context = _changed(context, change["path"], change)
+        context = _changed(context, None, change["path"], change)
     return context
 
 
@@ -86,15 +86,15 @@ def _changes(old: dict[str, Any], new: dict[str, Any], path: list[str]) -> Itera
     yield from ({"path": [*path, key]} for key in old if key not in new)
 
 
-def _changed(holder: Any, path: list[str], change: Change) -> Any:
+def _changed(holder: Any, holders_type: Any, path: list[str], change: Change) -> Any:
     key, *rest = path
-    old = _members(holder).get(key, _NO_DATA)
+    old, declared = _members(holder).get(key, _NO_DATA), _declared_type(holder, holders_type, key)
     if rest:
-        new = old if old is _NO_DATA or old is None else _changed(old, rest, change)
+        new = old if old is _NO_DATA or old is None else _changed(old, declared, rest, change)
     elif "value" not in change:
         new = _NO_DATA
     else:
-        new = old if _data(old, ()) == change["value"] else _typed(change["value"], holder, key, old)
+        new = old if _data(old, ()) == change["value"] else _typed(change["value"], declared, old)
     if new is old:
         return holder
     holder = copy(holder)
@@ -109,12 +109,18 @@ def _changed(holder: Any, path: list[str], change: Change) -> Any:
     return holder
 
 
-def _typed(value: Any, holder: Any, key: str, old: Any) -> Any:
-    """Gives JSON the type that its member is declared with, or else that of the value which it replaces."""
-    kinds = [type(old)] if isinstance(old, set | frozenset | tuple | Enum | date | Decimal | UUID) else []
-    with suppress(NameError, KeyError, TypeError):  # the member has no annotation that can be resolved
-        kinds.insert(0, get_type_hints(type(holder))[key])
-    for kind in kinds:
+def _declared_type(holder: Any, holders_type: Any, key: str) -> Any:
+    """Returns the type that a member is annotated with, or None if it has none that can be resolved."""
+    if get_origin(holders_type) is dict:
+        return get_args(holders_type)[-1]
+    with suppress(NameError, TypeError):
+        return get_type_hints(type(holder)).get(key)
+
+
+def _typed(value: Any, declared: Any, old: Any) -> Any:
+    """Gives JSON its member's declared type, or else the type of the value that it replaces."""
+    has_no_json_form = isinstance(old, set | frozenset | tuple | Enum | date | Decimal | UUID)
+    for kind in filter(None, [declared, has_no_json_form and type(old)]):
         with suppress(ValidationError, PydanticUserError):
             return TypeAdapter(kind).validate_python(value, by_name=True)
     return value

@@ -224,3 +224,27 @@ async def test_the_turn_limit_is_named_and_the_last_round_is_kept(tmp_path):
     async with serving(build, tmp_path) as (thread, world):
         assert (await thread.say(LOOK)).code == "turn_limit"
         assert (await everything(thread, world)).count("look: a") == 2
+
+
+@pytest.mark.parametrize("fault", ["stop", "error"])
+async def test_an_answer_that_got_no_verdict_is_gone(tmp_path, fault):
+    is_judging = asyncio.Event()
+
+    async def judge(_, __, output):
+        if "SECRET" not in output:
+            return verdict(False)
+        is_judging.set()
+        if fault == "error":
+            raise ConnectionError
+        return await asyncio.Future()
+
+    def build(world):
+        return agent(world, output_guardrails=[agents.OutputGuardrail(judge)])
+
+    async with serving(build, tmp_path, Indiscreet()) as (thread, world):
+        asked = asyncio.create_task(thread.say("say hush"))
+        await is_judging.wait()
+        if fault == "stop":
+            await thread.stop()
+        await asked
+        assert "SECRET" not in await everything(thread, world)

@@ -13,6 +13,7 @@ from aiohttp import web
 from agent_events import AgentError
 from agent_events.agents import OpenAiAgent
 from agent_events.core.ids import new_id
+from agent_events.testing import Script
 from tests.frameworks.chat import COLOUR_TOOL
 from tests.frameworks.openai_agents.support import agent, serving, tool
 from tests.frameworks.parity import NO, YES
@@ -262,3 +263,43 @@ async def test_a_sync_executor_finishes_after_a_stop_and_its_result_is_kept(tmp_
         await stopped
         await thread.say("Thanks")
     assert "Removed" in json.dumps(world.model.outputs)
+
+
+@pytest.mark.parametrize("answers", [(YES, NO), (NO, YES)])
+async def test_subagents_whose_calls_have_the_same_id_are_answered_separately(tmp_path, answers):
+    class Model(StrictModel):
+        def script(self, request, last):
+            if str(last["content"]).startswith("pay "):
+                return Script(new_id()).call(
+                    "pay", json.dumps({"what": last["content"][4:]}), call_id="call_0"
+                )
+            return super().script(request, last)
+
+    def build(world):
+        clerk = agent(world, "clerk", tools=[tool(world, "pay", needs_approval=True)])
+        return agent(world, tools=[clerk.as_tool("ask", "Asks.")])
+
+    async with serving(build, tmp_path, Model()) as (thread, world):
+        asked = (
+            await thread.say(call("ask", input="pay rent") + "\n" + call("ask", input="pay tax"))
+        ).interrupts
+        await thread.restart()
+        assert (await thread.answer(*answers)).output
+    assert world.ran == [("pay", asked[answers.index(YES)]["metadata"]["payload"]["args"]["what"])]
+
+
+async def test_a_responses_model_gets_no_made_up_id_with_a_clients_history(tmp_path):
+    said = [
+        ("user", "One"),
+        ("assistant", "First"),
+        ("user", "Two"),
+        ("assistant", "Second"),
+        ("user", "Three"),
+    ]
+    async with serving_built_in("shell", print, tmp_path, asks=True) as (thread, world):
+        messages = [{"role": role, "content": text} for role, text in said]
+        await thread.http.post("/v1/chat/completions", json={"model": "any", "messages": messages})
+    sent = world.model.requests[0]["input"]
+    assert [(item["role"], item["content"][0]["text"], item.get("id")) for item in sent] == [
+        (*each, None) for each in said
+    ]

@@ -24,6 +24,7 @@ class Context:
     user: User
     account: Account | None = None
     seen: set[int] = field(default_factory=set)
+    by_name: dict[str, Account] = field(default_factory=dict)
     lock: object = field(default_factory=threading.Lock)
 
 
@@ -39,11 +40,12 @@ def test_a_new_context_gets_the_changes_with_their_types_and_keeps_the_rest():
     def write(context):
         context.user.plan, context.account = "gold", account
         context.seen.add(3)
+        context.by_name["main"] = account
 
     changes = stored(Context(User("sesame")), write)
     fresh = Context(User("rotated"))
     restored = with_changes(fresh, json.loads(changes))
-    assert restored == Context(User("rotated", "gold"), account, {3}, fresh.lock)
+    assert restored == Context(User("rotated", "gold"), account, {3}, {"main": account}, fresh.lock)
     assert "sesame" not in changes
     assert fresh == Context(User("rotated"), lock=fresh.lock)
 
