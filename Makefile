@@ -14,7 +14,7 @@ PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/kits --ignore 
 NEWEST_PYTHON ?= 3.13
 FUZZ_SECONDS ?= 320
 
-.PHONY: demo test test-all lint format test-frameworks test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
+.PHONY: demo test test-all lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
 
 demo: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
 	@UV_PROJECT_ENVIRONMENT=.venv-demo $(RUN) --quiet --no-compile-bytecode --no-default-groups --group demo python examples/demo.py
@@ -38,6 +38,13 @@ format: | $(UV)
 
 test-frameworks: $(NODE_MODULES) | $(UV)
 	$(RUN_FRAMEWORKS) pytest -q -m '' tests/frameworks
+
+# Each end of the ranges in the frameworks' extras, with the tests that depend most on a release.
+test-frameworks-lowest: PINS = $(shell grep -F '= ["agent-events[server]", ' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/')
+test-frameworks-lowest test-frameworks-newest: | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 .venv-$@
+	$(UV) pip install --quiet --no-compile-bytecode --python .venv-$@ -e '.[langgraph,pydantic-ai,openai-agents,google-adk]' --group frameworks $(PINS)
+	.venv-$@/bin/python -m pytest -q tests/frameworks/*/test_parity.py tests/frameworks/test_approvals.py tests/frameworks/test_every_step.py
 
 # It needs Chromium.
 test-kits: $(NODE_MODULES) $(WEB_BUNDLE) $(KITS_BUNDLE) | $(UV)

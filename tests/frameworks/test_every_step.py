@@ -11,9 +11,13 @@ import pytest
 from google import adk
 from langchain.agents import create_agent
 
+from agent_events import AgentError, EventBus
 from agent_events.core.ids import new_id
+from agent_events.frameworks.detect import as_agent
+from agent_events.storage import Store
 from agent_events.testing import Script
-from tests.frameworks.strict_model import StrictModel, error, strict_model, text_of
+from tests.frameworks.shop import Shop, adapted
+from tests.frameworks.strict_model import StrictModel, call, error, strict_model, text_of
 from tests.frameworks.support import adk_model, chat_openai, client, pydantic_model
 from tests.frameworks.thread import served
 
@@ -62,8 +66,8 @@ class Clerk(StrictModel):
         return await super().answer(http)
 
     def script(self, request, last):
-        calls = (call for message in request["messages"] for call in message.get("tool_calls") or ())
-        asked = {json.loads(call["function"]["arguments"])["bill"] for call in calls}
+        calls = (made for message in request["messages"] for made in message.get("tool_calls") or ())
+        asked = {json.loads(made["function"]["arguments"])["bill"] for made in calls}
         script = Script(f"chatcmpl-{new_id()}")
         for bills in self.rounds:
             if due := {bill: tool for bill, tool in bills.items() if bill not in asked}:
@@ -143,3 +147,43 @@ async def test_no_tool_runs_twice_and_no_result_is_forgotten(name, point, fault,
     said = ["Pay my bills", *["Hurry"] * (fault == "interrupt"), "Go on"]
     heard = "\n".join(text_of(each) for each in messages if each["role"] == "user")
     assert [heard.count(text) for text in said] == [1] * len(said)
+
+
+@pytest.fixture
+async def bus(tmp_path):
+    async with Store(tmp_path / "sessions.db") as store, EventBus(store) as bus:
+        yield bus
+
+
+@pytest.mark.parametrize("rounds", [1, 2])
+@pytest.mark.parametrize("name", BUILDERS)
+async def test_a_new_agent_goes_on_from_a_step_with_no_new_message(name, rounds, bus):
+    clerk = Clerk(rounds, None, None)
+    due = sum(map(len, clerk.rounds[:rounds]))
+
+    async def stop_after_the_round(run):
+        if sum(message.role == "tool" for message in run.history) == due:
+            run.cancel()
+            await asyncio.Event().wait()
+
+    async with strict_model(clerk):
+        first = bus.run("t", "Pay my bills")
+        first.step_hooks.append(stop_after_the_round)
+        for run, outcome in ((first, "cancelled"), (bus.run("t"), "completed")):
+            await run.start(as_agent(BUILDERS[name](clerk.url, clerk.tools())))
+            assert (await run.wait()).outcome == outcome
+    assert (sorted(clerk.started), len(clerk.requests), clerk.refusals) == ([*range(CALLS)], TURNS, [])
+    assert sum("Receipt" in text for _, text in clerk.heard()) == CALLS
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+async def test_a_refusal_before_a_subagents_turn_fails_the_run(name, bus, tmp_path):
+    async def budget(run):
+        if model.requests:
+            raise AgentError("Your budget is spent.")
+
+    async with strict_model() as model:
+        run = bus.run("t", call("research", request="Hello"))
+        run.turn_hooks.append(budget)
+        end = await (await run.start(adapted(name, Shop(model.url, tmp_path)))).wait()
+    assert (end.outcome, end.error.message, len(model.requests)) == ("failed", "Your budget is spent.", 1)

@@ -39,17 +39,16 @@ def refusal_for(error: Exception) -> Exception:
     return refusals.guardrail()
 
 
-def prompt_in(messages: list[Any]) -> Any:
-    """Returns the part with the user's prompt, if the history ends with one."""
-    parts = messages[-1].parts if messages else ()
-    return next((part for part in reversed(parts) if isinstance(part, ai.UserPromptPart)), None)
+def prompts_in(request: Any) -> list[Any]:
+    return [part for part in request.parts if isinstance(part, ai.UserPromptPart)]
 
 
-async def show_masked_prompt(run: Run, message_ids: list[str], given: Any, checked: Any) -> None:
+async def show_masked_prompt(run: Run, message_ids: list[str], given: Any, checked: list[Any]) -> None:
     """Revises the user's message if a hook took text out of it. What a hook only adds is for the model."""
-    texts = _texts(checked)
-    if all(any(text in other for other in texts) for text in _texts(given)):
+    kept = [text for part in checked for text in _texts(part.content)]
+    if all(any(text in other for other in kept) for text in _texts(given)):
         return
+    texts = _texts(checked[0].content)
     *earlier, last = message_ids
     await withdraw(run, earlier)
     for message in (each for each in run.history[::-1] if each.message_id == last and each.role == "user"):

@@ -1,5 +1,6 @@
 """A Pydantic AI agent's memory: its message history, and what its tools have changed in `deps`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pydantic_ai as ai
@@ -54,11 +55,12 @@ class Memory:
         if repeated:
             for message in self.history[self._last_response_at() + 1 :]:
                 private.mark_as_paused(message)
-        for key, approval in approvals.items():
-            if approval.is_given and approval.edited_arguments is not None:
+        edits = {key: each.edited_arguments for key, each in approvals.items() if each.is_given}
+        if edits := {key: arguments for key, arguments in edits.items() if arguments is not None}:
+            for key, arguments in edits.items():
                 # With its item's id, OpenAI would use its own copy of the call.
-                open_calls[key].args, open_calls[key].id = approval.edited_arguments, None
-                self._dumps.clear()
+                open_calls[key].args, open_calls[key].id = arguments, None
+            await self.save_whole(self.history, is_waiting=True)
         decisions = {key: each.is_given or ai.ToolDenied(each.denial) for key, each in approvals.items()}
         return prompt, ai.DeferredToolResults(approvals=decisions) if decisions else None
 
@@ -85,14 +87,16 @@ class Memory:
         messages = [self._dumps[id(each)][1] for each in history]
         await self._conversation.save({"messages": messages, "context": self._changes.of(self.deps)})
 
-    async def save_last(self, history: list[Any], pending: list[str] | None = None) -> None:
-        """Saves the memory that the run ends with, whole, since a hook may have changed any message in place.
+    async def save_whole(
+        self, history: list[Any], *, is_waiting: bool = False, pending: Sequence[str] = ()
+    ) -> None:
+        """Commits the memory at a point that is no step. It finds a message that was changed in place, too.
 
-        `pending` has the calls that the client must run. It is None unless the run waits.
+        The changes to `deps` are kept only while the agent waits. `pending` has the client's calls.
         """
-        changes = [] if pending is None else self._changes.of(self.deps)
-        memory = {"messages": _as_json(history), "context": changes}
-        await self._conversation.save(memory, {"pending": pending} if pending else None, may_stop=False)
+        self._note(history, messages := _as_json(history))
+        memory = {"messages": messages, "context": self._changes.of(self.deps) if is_waiting else []}
+        await self._conversation.save(memory, {"pending": list(pending)} if pending else None, may_stop=False)
 
     def _note(self, messages: list[Any], dumps: list[Any]) -> None:
         self._dumps |= {

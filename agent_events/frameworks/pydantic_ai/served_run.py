@@ -34,6 +34,8 @@ class ServedRun(Outer):
         self._prompt: Any = None
         self._prompt_ids: list[str] = []
         """The user's messages in the prompt, until the model has answered them."""
+        self._prompt_times: list[Any] = []
+        """Tells the prompt among the messages that a history processor returns."""
         self._length = 0
         """How long the history was before the hooks saw the current request."""
         self._accepted: list[Any] = []
@@ -87,6 +89,7 @@ class ServedRun(Outer):
         self._is_asking = ai.Agent.is_model_request_node(node)
         if self._is_asking:
             self._turn, self._streamed, self._length = None, None, len(ctx.messages) + 1
+            self._prompt_times = [part.timestamp for part in guardrails.prompts_in(node.request)]
             await self.publish_results(node.request.parts)
         elif ai.Agent.is_call_tools_node(node) and node.model_response.tool_calls:
             await self.conversation.set_steps(["tools"])
@@ -94,9 +97,11 @@ class ServedRun(Outer):
 
     async def before_request(self, history: list[Any], request: Any) -> None:
         """Is the step before a turn, once every hook has let the request pass."""
-        checked = guardrails.prompt_in(history)
-        if self._prompt_ids and checked and len(history) == self._length:  # a summary is no mask
-            await guardrails.show_masked_prompt(self._run, self._prompt_ids, self._prompt, checked.content)
+        checked = guardrails.prompts_in(history[-1])
+        if len(history) != self._length:  # a summary may have taken the prompt's place, and is no mask
+            checked = [part for part in checked if part.timestamp in self._prompt_times]
+        if self._prompt_ids and checked:
+            await guardrails.show_masked_prompt(self._run, self._prompt_ids, self._prompt, checked)
         await self._memory.save(history)
         await self.conversation.before_turn()
         await self.conversation.set_steps(["model"])
@@ -172,7 +177,7 @@ class ServedRun(Outer):
         await self.publish_results(history[-1].parts if history[-1].kind == "request" else ())
         if isinstance(output, ai.DeferredToolRequests):
             pending = [call.tool_call_id for call in output.calls]
-            await self._memory.save_last(history, pending)
+            await self._memory.save_whole(history, is_waiting=True, pending=pending)
             await self._run.pause(*approval_requests(output), pending=pending)
             return
         how = self._output_context
@@ -182,7 +187,7 @@ class ServedRun(Outer):
         if is_text and self._turn and output != history[-1].text:  # a validator or a function changed it
             self._turn.revise(changed := guardrails.with_text(history[-1], output))
             history[-1] = history[-1] if how.has_function else changed
-        await self._memory.save_last(history)
+        await self._memory.save_whole(history)
 
     async def _fail(self, error: Exception) -> None:
         """Ends the run with the agent's exception. A model's belongs to its turn."""
@@ -209,7 +214,7 @@ class ServedRun(Outer):
             await guardrails.withdraw(self._run, self._prompt_ids)
             if self._is_asking and not self._prompt_ids:
                 await guardrails.withhold_last_results(self._run)
-        await self._memory.save_last(self._accepted)
+        await self._memory.save_whole(self._accepted)
 
 
 class _LastCheck(Inner):

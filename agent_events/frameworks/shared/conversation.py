@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
 from functools import reduce
+from itertools import takewhile
 from typing import Any, TypeVar, Unpack
 
 from agent_events.core.logs import logger
@@ -61,7 +62,8 @@ class Conversation:
         self._progress = asyncio.Condition()
         self._tool_starts: dict[str, float] = {}
         self._call_ids: set[str] = set()
-        self._messages_read = 0
+        self._read_ids: set[str] = set()
+        """The messages whose calls are in `_call_ids`."""
         self._unless_damaged(self._load)
 
     def _load(self) -> None:
@@ -126,11 +128,12 @@ class Conversation:
     @property
     def call_ids(self) -> set[str]:
         """Our ids and the providers' of all the calls in the history."""
-        history = self.run.history
-        for message in history[self._messages_read :]:
+        for message in takewhile(
+            lambda each: each.message_id not in self._read_ids, reversed(self.run.history)
+        ):
+            self._read_ids.add(message.message_id)
             if not isinstance(message, ToolResult):
                 self._call_ids.update(call_id for call in message.calls for call_id in call.ids)
-        self._messages_read = len(history)
         return self._call_ids
 
     async def before_turn(self) -> None:

@@ -210,6 +210,7 @@ async def test_a_masked_message_reloads_masked_and_an_extended_one_as_it_was(age
     def mask(messages):
         prompt = messages[-1].parts[-1]
         prompt.content = prompt.content.replace("4471", "[code]").replace("Look", "Look it up in our files")
+        messages[-1].parts = [*messages[-1].parts, ai.UserPromptPart("say You said: Hello")]
         return messages
 
     async with serve(agent(capabilities=[capabilities.ProcessHistory(mask)])) as thread:
@@ -310,6 +311,19 @@ async def test_a_result_that_a_hook_keeps_from_the_model_is_withheld(agent, serv
         assert (await thread.say(call("vault"))).code == "guardrail"
         await assert_gone(thread, model)
     assert "The tool ran" in model.heard()[2][1]
+
+
+async def test_edited_arguments_outlast_a_failure_of_their_tool(agent, serve, model):
+    def pay(euros: int) -> str:
+        raise ConnectionError
+
+    async with serve(agent(ai.Tool(pay, requires_approval=True))) as thread:
+        await thread.say(call("pay", euros=900))
+        assert (await thread.answer({"approved": True, "editedArgs": {"euros": 75}})).has_failed
+        await thread.say("How much?")
+    assert json.loads(model.requests[-1]["messages"][1]["tool_calls"][0]["function"]["arguments"]) == {
+        "euros": 75
+    }
 
 
 async def test_a_limit_is_named_and_the_finished_tool_is_kept(agent, serve, model):
