@@ -120,7 +120,7 @@ def _declared_type(holder: Any, holders_type: Any, key: str) -> Any:
 def _typed(value: Any, declared: Any, old: Any) -> Any:
     """Gives JSON its member's declared type, or else the type of the value that it replaces."""
     has_no_json_form = isinstance(old, set | frozenset | tuple | Enum | date | Decimal | UUID)
-    for kind in filter(None, [declared, has_no_json_form and type(old)]):
+    for kind in filter(None, [declared, type(old) if has_no_json_form else None]):
         with suppress(ValidationError, PydanticUserError):
             return TypeAdapter(kind).validate_python(value, by_name=True)
     return value

@@ -303,3 +303,20 @@ async def test_a_responses_model_gets_no_made_up_id_with_a_clients_history(tmp_p
     assert [(item["role"], item["content"][0]["text"], item.get("id")) for item in sent] == [
         (*each, None) for each in said
     ]
+
+
+async def test_an_approved_tool_has_one_span_and_each_token_counts_once(tmp_path, otel):
+    def build(world):
+        ask = agent(world, "clerk", tools=[tool(world)]).as_tool("ask", "Asks.", needs_approval=True)
+        return agent(world, tools=[ask])
+
+    async with serving(build, tmp_path) as (thread, world):
+        await thread.say(call("ask", input=LOOK))
+        await thread.answer(YES)
+    assert [span.name for span in otel.spans() if span.name.startswith("execute_tool")] == [
+        "execute_tool look",
+        "execute_tool ask",
+    ]
+    points = otel.points()["gen_ai.client.token.usage"]
+    tokens = sum(point.sum for point in points if point.attributes["gen_ai.token.type"] == "input")
+    assert tokens == 100 * len(world.model.requests) == 400
