@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from agent_events.runs.bus import EventBus
     from agent_events.runs.run import Run
     from agent_events.runs.tapping.taps import tap
+    from agent_events.runs.tools import idempotency_key
     from agent_events.storage import Store
     from agent_events.translators.history import write_request
 
@@ -31,6 +32,7 @@ __all__ = [
     "SubscriberOverflow",
     "Tool",
     "encode",
+    "idempotency_key",
     "tap",
     "wrap",
     "write_request",
@@ -41,6 +43,7 @@ __getattr__ = lazy_exports(
     __name__,
     EventBus=".runs.bus",
     Run=".runs.run",
+    idempotency_key=".runs.tools",
     tap=".runs.tapping.taps",
     Store=".storage",
     write_request=".translators.history",

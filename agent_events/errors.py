@@ -35,6 +35,10 @@ class StorageError(Exception):
     """The database rejected a write, or is unavailable."""
 
 
+class LeaseLost(StorageError):
+    """This worker was silent for too long, and the run goes on with another."""
+
+
 class ConflictError(Exception):
     """The session has an active run, or the interrupt was already answered."""
 
@@ -45,6 +49,10 @@ class SessionBusy(ConflictError):
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class InboxFull(ConflictError):
+    """The thread or its owner has as many waiting messages as are allowed."""
 
 
 class NothingNew(ConflictError):

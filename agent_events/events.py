@@ -400,6 +400,8 @@ class RunEnd(Model):
     """The agent's structured output, if it has any."""
     history_hash: str | None = sparse(None)
     """On the provider routes, a hash of that history with the run's answer, as the next request has it."""
+    reason: str | None = sparse(None)
+    """Why it was cancelled: `stopped` by a user, `interrupted` by a message, or `disconnected`."""
 
 
 Message = InputMessage | LlmResponse | ToolResult

@@ -3,27 +3,33 @@
 from agent_events.core.scope import EVERYONE
 from agent_events.storage.follow.cursor import Cursor
 from agent_events.storage.records import (
+    EndedRun,
     Feedback,
     Page,
     Stats,
     StoredBranch,
+    StoredJob,
     StoredMessage,
     StoredRun,
     StoredSession,
     ToolStats,
+    WaitingMessage,
 )
 from agent_events.storage.store import Store
 
 __all__ = [
     "EVERYONE",
     "Cursor",
+    "EndedRun",
     "Feedback",
     "Page",
     "Stats",
     "Store",
     "StoredBranch",
+    "StoredJob",
     "StoredMessage",
     "StoredRun",
     "StoredSession",
     "ToolStats",
+    "WaitingMessage",
 ]

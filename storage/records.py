@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import Field
 
 from agent_events.core.base_model import Model
-from agent_events.events import Message, Outcome
+from agent_events.events import Event, Message, Outcome
 
 T = TypeVar("T")
 Status = Literal["running", Outcome]
@@ -83,6 +83,57 @@ class StoredRun(Model):
     trace_id: str | None = None
     history_hash: str | None = None
     request_hash: str | None = None
+    attempt: int = 1
+    """How many workers it has had."""
+    cancel_reason: str | None = None
+
+
+class EndedRun(Model):
+    """What `on_run_end` is told."""
+
+    thread_id: str
+    run_id: str
+    owner: str | None
+    outcome: Outcome
+    session_id: str
+    agent: str | None
+    error_code: str | None
+    cancel_reason: str | None
+
+
+class WaitingMessage(Model):
+    """The input of a run that has not begun. It has passed the filters."""
+
+    run_id: str
+    agent: str
+    input: tuple[Event, ...]
+    """Its messages, results and answers, and any change of state."""
+    continuation: str
+    """The rest of its request, in the server's own form."""
+    steers: bool = False
+    """Whether a live run is to take it at its next step."""
+    is_held: bool = True
+    """Whether it waits behind an open question, and so does not cancel it."""
+    created_at: datetime
+
+
+class StoredJob(Model):
+    """Work that waits for a worker, such as a call of `on_run_end`."""
+
+    id: str
+    kind: str
+    agent: str | None
+    owner: str | None
+    session_id: str
+    details: dict[str, Any]
+    created_at: datetime
+    due_at: datetime
+    """When it is next tried."""
+    holder: str | None
+    """Set while a worker has it."""
+    failures: int
+    error: str | None
+    """The class of the exception with which it last failed. The worker's log has the rest."""
 
 
 class Feedback(Model):

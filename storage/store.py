@@ -12,7 +12,7 @@ from agent_events.core.ids import new_id
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.errors import StorageError
 from agent_events.events import Event
-from agent_events.runs.store_protocol import Opener, RunLog
+from agent_events.runs.store_protocol import Opener, RunLog, Terms
 from agent_events.storage.db import threads
 from agent_events.storage.db.database import RUN_READS, Target
 from agent_events.storage.db.schema import check_name
@@ -25,8 +25,11 @@ from agent_events.storage.follow.changes import CANCELS, Watch, Watcher
 from agent_events.storage.follow.filters import CurrentBranch, Filter, UpToCursor
 from agent_events.storage.follow.follower import Follower, Item
 from agent_events.storage.follow.pages import read_page
+from agent_events.storage.inbox import jobs
+from agent_events.storage.inbox.inbox import Inbox, JobQueue
 from agent_events.storage.prices import OwnPrices
 from agent_events.storage.query.queries import Queries
+from agent_events.storage.records import StoredJob
 from agent_events.storage.settings import Settings
 from agent_events.storage.write import recovery
 from agent_events.storage.write.claims import Claim
@@ -77,7 +80,9 @@ class Store(Queries):
         )
         chosen = database_for(database, settings)
         super().__init__(chosen, Watcher(chosen))
-        self._writer = Writer(chosen, self._watcher.wake)
+        self._writer = Writer(chosen)
+        self.inbox = Inbox(chosen, self._watcher)
+        self.job_queue = JobQueue(chosen, self._watcher)
         self._tasks: list[asyncio.Task[None]] = []
         self._opening = asyncio.Lock()
 
@@ -91,7 +96,7 @@ class Store(Queries):
 
     async def _open(self) -> None:
         database, watcher, writer = self._database, self._watcher, self._writer
-        leases = Leases(database, watcher.wake)
+        leases = Leases(database)
         try:
             await database.open()
             if not database.read_only:
@@ -99,11 +104,11 @@ class Store(Queries):
         except BaseException:
             await database.close()
             raise
-        jobs = [watcher.poll(lambda: bool(writer.runs), writer.cancel), watcher.listen()]
+        tasks = [watcher.poll(lambda: bool(writer.runs), writer.cancel), watcher.listen()]
         if not database.read_only:
-            jobs += [writer.work(), writer.time_out_waits()]
-            jobs += [leases.keep_renewing(writer.renew_leases), leases.keep_closing_abandoned()]
-        self._tasks = list(map(asyncio.create_task, [*jobs, self._release_when_the_loop_ends()]))
+            tasks += [writer.work(), writer.time_out_waits()]
+            tasks += [leases.keep_renewing(writer.renew_leases), leases.keep_closing_abandoned()]
+        self._tasks = list(map(asyncio.create_task, [*tasks, self._release_when_the_loop_ends()]))
 
     async def _release_when_the_loop_ends(self) -> None:
         """Lets go of the database if nobody closes the store, as when apps share it."""
@@ -136,7 +141,7 @@ class Store(Queries):
         await self._database.close()
         # Locks, events and timers belong to one loop, and the store may be opened again in another.
         self._watcher.reset()
-        self._writer = Writer(self._database, self._watcher.wake)
+        self._writer = Writer(self._database)
         self._opening = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -159,7 +164,8 @@ class Store(Queries):
         *,
         owner: Scope,
         opener: Opener,
-        on_cancel: Callable[[], None],
+        terms: Terms,
+        on_cancel: Callable[[str], None],
         on_lost: Callable[[StorageError], None],
     ) -> RunLog:
         """Starts a run for `EventBus`: see `SessionStore`."""
@@ -169,29 +175,39 @@ class Store(Queries):
         self._database.check_writable()
         self._check_open()
         return await self._writer.begin(
-            Claim(Name(owner, session_id), run_id, new_id()), opener, on_cancel, on_lost
+            Claim(Name(owner, session_id), run_id, new_id(), terms), opener, on_cancel, on_lost
         )
 
-    async def cancel(self, session_id: str, *, run_id: str | None = None, owner: Scope = EVERYONE) -> bool:
+    async def cancel(
+        self, session_id: str, *, run_id: str | None = None, owner: Scope = EVERYONE, reason: str = "stopped"
+    ) -> bool:
         """Asks the session's live run to stop, in whatever process it is. False if there is no such run.
 
-        A run whose worker is gone cannot stop itself, so it is closed here, as failed.
+        A run whose worker is gone cannot stop itself, so it is closed here.
         """
         database, runs, seconds = self._database, self._tables.runs, self._settings.commit_timeout
 
-        def request(connection: sa.Connection) -> tuple[str, bool, set[str]]:
-            found = threads.find(connection, self._tables, Name(owner, session_id)).id
+        def request(connection: sa.Connection) -> list[str]:
+            found = threads.find(connection, self._tables, Name(owner, session_id), lock=True).id
             which = [runs.c.session_id == found, *([] if run_id is None else [runs.c.id == run_id])]
-            update = runs.update().where(*which, runs.c.outcome.is_(None)).values(cancel_requested=True)
-            closed = recovery.close_abandoned(connection, database, *which)
-            leases = set(connection.scalars(update.returning(runs.c.lease)))
+            update = runs.update().where(*which, runs.c.outcome.is_(None))
+            asked = update.values(cancel_requested=True, cancel_reason=reason).returning(runs.c.lease)
+            leases = list(connection.scalars(asked))
+            recovery.close_abandoned(connection, database, *which)
             database.notify(connection, [CANCELS] if leases else [])
-            return found, bool(closed or leases), leases
+            return leases
 
-        found, was_live, leases = await database.write(request, retry_seconds=seconds, timeout=seconds)
-        self._writer.cancel(leases)
-        self._watcher.wake(found)
-        return was_live
+        leases = await database.write(request, retry_seconds=seconds, timeout=seconds)
+        self._writer.cancel(dict.fromkeys(leases, reason))
+        return bool(leases)
+
+    async def jobs(
+        self, *, failing: bool = False, owner: Scope = EVERYONE, limit: int = 50
+    ) -> list[StoredJob]:
+        """Lists the work that waits for a worker, oldest first. With `failing`, only what has failed."""
+        table = self._tables.jobs
+        which = [*threads.owned(table, owner), table.c.failures >= int(failing)]
+        return await self._database.read(lambda each: jobs.listed(each, self._database, *which, limit=limit))
 
     async def follow(
         self,

@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.postgres",
     "tests.support.servers",
     "tests.support.stores",
+    "tests.support.workers",
 ]
 
 settings.register_profile(

@@ -43,6 +43,7 @@ class RemoteAgent(Agent):
             timeout=timeout,
             retries=0,
         )
+        self.continues = "remote" if protocol == "a2a" else None
         self._remote = PROTOCOLS[protocol](self._http)
 
     async def __call__(self, run: Run) -> None:

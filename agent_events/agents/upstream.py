@@ -37,6 +37,7 @@ class Upstream(Agent):
     """
 
     is_model = True
+    continues = "from_step"
 
     def __init__(
         self,

@@ -36,6 +36,8 @@ CODES = {
     "storage_error": Code(503, True),
     "damaged_row": Code(500, False),
     "worker_lost": Code(503, True),
+    "reconnect": Code(503, True),
+    "not_restored": Code(500, False),
 }
 
 # An error inside a 200 stream has no status, so the words of the provider's code stand in for one. Clients

@@ -7,7 +7,7 @@ from typing import Any
 from agent_events.core.failure_codes import CODES, failure, is_retryable, status_of_code
 from agent_events.core.json import as_text
 from agent_events.core.logs import logger, quotable, without_keys
-from agent_events.errors import AgentError, RequestError, StorageError, StreamFault, TransformError
+from agent_events.errors import AgentError, LeaseLost, RequestError, StorageError, StreamFault, TransformError
 from agent_events.events import Failure
 
 _MESSAGE_CHARACTERS = 1000
@@ -29,6 +29,8 @@ _SECRET = re.compile(
 _CONNECTION_TROUBLE = re.compile(r"Timeout|Connect|Transport|Protocol|Payload")
 
 CANCELLED = failure("cancelled", "The run was cancelled.")
+RECONNECT = failure("reconnect", "The run goes on with another worker. Connect again to follow it.")
+WORKER_LOST = failure("worker_lost", "The run's worker stopped before the run ended.")
 TRUNCATED = failure("truncated", "The stream ended before the turn did.")
 
 
@@ -140,6 +142,8 @@ def from_agent_exception(exception: BaseException) -> Failure:
 
 
 def storage_failure(error: StorageError) -> Failure:
+    if isinstance(error, LeaseLost):
+        return RECONNECT
     return failure("storage_error", "The run could not be stored.", error)
 
 

@@ -10,6 +10,7 @@ from agent_events.core.failure_codes import CODES
 from agent_events.core.logs import logger
 from agent_events.errors import (
     ConflictError,
+    InboxFull,
     NotFoundError,
     RequestError,
     SessionBusy,
@@ -47,6 +48,8 @@ def as_refusal(error: Exception) -> Refusal:
         case TransformError():
             logger.error("%s", error)
             return Refusal(CODES["transform_error"].status, "transform_error", str(error))
+        case InboxFull():
+            return Refusal(429, "too_many_waiting", str(error), {"retry-after": "5"})
         case ConflictError():
             return Refusal(409, "conflict", str(error))
         case HTTPException():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from agent_events.events import LlmResponse, ToolResult
+from agent_events.runs.loose_ends import Continuation
 from agent_events.runs.run import Run
 
 
@@ -14,6 +15,8 @@ class Agent(Protocol):
 
     is_model: bool = False
     """Whether it is a bare model, so that every call is the client's to run."""
+    continues: Continuation | None = None
+    """How it goes on with a run that has lost its worker. With None, that run fails."""
 
     async def __call__(self, run: Run) -> None: ...
 

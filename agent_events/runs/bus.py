@@ -15,7 +15,7 @@ from agent_events.history.reconcile import History, Reconciler
 from agent_events.request import Request
 from agent_events.runs.dispatcher import Dispatcher, Subscriber
 from agent_events.runs.run import Run
-from agent_events.runs.store_protocol import SessionStore
+from agent_events.runs.store_protocol import SessionStore, Terms
 
 
 def _log_failure(subscriber: Subscriber[Run], error: Exception) -> None:
@@ -41,13 +41,15 @@ class EventBus:
     ) -> None:
         self.store = store
         self.filters = filters if Chain(filters) else None
+        self.terms = Terms()
+        """Those of a run that is given none."""
         self._limits = limits or DEFAULT_LIMITS
         self._dispatcher = Dispatcher(on_error)
 
     def run(
         self,
         session_id: str | None = None,
-        input: Input = (),
+        input: Input | Sent = (),
         *,
         run_id: str | None = None,
         task_id: str | None = None,
@@ -57,6 +59,7 @@ class EventBus:
         request: Request | None = None,
         history: History | Reconciler | None = None,
         context: Any = None,
+        terms: Terms | None = None,
     ) -> Run:
         """Makes a run that has not started yet.
 
@@ -76,17 +79,24 @@ class EventBus:
             ),
             self._dispatcher,
             self.store,
-            sent=Sent.of(input, state, self.filters, has_store=self.store is not None),
+            sent=input
+            if isinstance(input, Sent)
+            else Sent.of(input, state, self.filters, has_store=self.store is not None),
             reconcile=history if isinstance(history, Reconciler) else Reconciler(history),
             owner=owner,
             request=request or Request(),
             context=context,
             limits=self._limits,
+            terms=terms or self.terms,
         )
 
     @property
     def active_runs(self) -> list[Run]:
         return list(self._dispatcher.active.values())
+
+    def on_room(self, callback: Callable[[], None]) -> None:
+        """Has `callback` called whenever one of the active runs is over."""
+        self._dispatcher.on_release = callback
 
     def subscribe(self, subscriber: Subscriber[Run]) -> Callable[[], None]:
         """Calls `subscriber(run, event)` for each event of every later run. Returns how to unsubscribe.

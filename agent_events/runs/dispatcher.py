@@ -21,6 +21,7 @@ class Dispatcher(Generic[R]):
 
     def __init__(self, on_error: Callable[[Subscriber[R], Exception], None]) -> None:
         self.active: dict[SessionKey, R] = {}
+        self.on_release: Callable[[], None] = lambda: None
         self._on_error = on_error
         self._inline: tuple[Subscriber[R], ...] = ()
         self._queued: tuple[Subscriber[R], ...] = ()
@@ -43,6 +44,7 @@ class Dispatcher(Generic[R]):
     def release(self, key: SessionKey, run: R) -> None:
         if self.active.get(key) is run:
             del self.active[key]
+            self.on_release()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Starts a task that `drain` waits for."""

@@ -8,8 +8,9 @@ from typing import Any, Generic, cast
 from agent_events.core import failures, telemetry
 from agent_events.core.logs import add_filters, logger, remove_filters
 from agent_events.core.scope import Scope
-from agent_events.errors import StorageError
+from agent_events.errors import LeaseLost, StorageError
 from agent_events.events import (
+    Answer,
     Event,
     Failure,
     Message,
@@ -17,6 +18,7 @@ from agent_events.events import (
     RunEnd,
     RunStart,
     is_delta,
+    is_input,
 )
 from agent_events.history.opening import Opening, Sent
 from agent_events.history.reconcile import Reconciler
@@ -25,7 +27,7 @@ from agent_events.runs import approvals
 from agent_events.runs.dispatcher import Dispatcher, R, SessionKey
 from agent_events.runs.publisher import Publisher
 from agent_events.runs.run_state import Phase, RunState
-from agent_events.runs.store_protocol import SessionStore
+from agent_events.runs.store_protocol import HandOver, SessionStore, Terms
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES
 from agent_events.runs.tools import Tools
 
@@ -42,6 +44,7 @@ class Lifecycle(Generic[R]):
         store: SessionStore | None,
         sent: Sent,
         reconcile: Reconciler,
+        terms: Terms,
     ) -> None:
         self.state = RunState(sent.filters)
         self.publisher = Publisher(self._announced)
@@ -51,6 +54,13 @@ class Lifecycle(Generic[R]):
         self.loop: asyncio.AbstractEventLoop | None = None
         self.stream_enders: set[Callable[[], Awaitable[None]]] = set()
         """For each stream that is still open, how to make it publish its final."""
+        self.terms = terms
+        self.hand_over: HandOver | None = None
+        """Set once the run is to leave this worker."""
+        self.before_work: Callable[[], Awaitable[None]] | None = None
+        """Awaited once, before the next call of the work that `spawn` was given."""
+        self.earlier_events = 0
+        """How many the session had before this worker took the run."""
         self._run = run
         self.start = start
         self._key: SessionKey = owner, start.session_id
@@ -69,6 +79,10 @@ class Lifecycle(Generic[R]):
         """Why the run can publish no more, if it cannot."""
         return self.publisher.storage_error or self.state.filter_error
 
+    @property
+    def is_leaving(self) -> bool:
+        return bool(self.hand_over) or isinstance(self.publisher.storage_error, LeaseLost)
+
     async def open(self, on_open: Callable[[], None]) -> None:
         """Claims the session, stores the input, calls `on_open`, and announces the run's start."""
         self.state.begin()
@@ -82,13 +96,13 @@ class Lifecycle(Generic[R]):
                     start.session_id,
                     start.run_id,
                     owner=self._key[0],
-                    opener=self._decide_opening,
+                    opener=self._decide_opening if self.terms.attempt == 1 else lambda _: (),
+                    terms=self.terms,
                     on_cancel=self.cancel,
                     on_lost=self._lose,
                 )
                 session = publisher.log.session
                 self.start = start.in_session(*publisher.log.ids)
-                self._first_events[0] = cast(RunStart, self._first_events[0]).in_session(*publisher.log.ids)
                 self.span.set_session(self.start.session_id)
             else:
                 self._decide_opening(session := SessionState())
@@ -96,7 +110,13 @@ class Lifecycle(Generic[R]):
             publisher.refuse(self.state.refuse())
             self._release()
             raise
-        self.state.open(session, self._first_events)
+        self.earlier_events = session.seq
+        if self.terms.attempt == 1:
+            start = cast(RunStart, self._first_events[0])
+            self._first_events[0] = start.in_session(self.start.session_id, self.start.thread)
+            self.state.open(session, self._first_events)
+        else:
+            self._reopen(session)
         self.loop, self.tools = asyncio.get_running_loop(), Tools(self.span)
         self.history = list(session.history) if self.opening.history is None else self.opening.history
         on_open()
@@ -105,6 +125,18 @@ class Lifecycle(Generic[R]):
             publisher.announce(event)
         for revision in approvals.revisions(self.opening.answers, session):
             self.accept(revision, None)
+
+    def _reopen(self, session: SessionState) -> None:
+        """Reads the run's start and input back from the log. Subscribers hear only of the start."""
+        self.start = self.state.reopen(session)
+        self._first_events = [self.start]
+        given = list(filter(is_input, self.state.events))
+        self.opening = Opening(
+            messages=[each for each in given if isinstance(each, Message)],
+            answers=[
+                (session.interrupts[each.interrupt_id], each) for each in given if isinstance(each, Answer)
+            ],
+        )
 
     def _decide_opening(self, session: SessionState) -> list[Event]:
         """Decides the run's start and input. The session does not change."""
@@ -117,6 +149,14 @@ class Lifecycle(Generic[R]):
     def accept(self, event: Event, subagent_id: str | None) -> None:
         """Publishes one of the agent's events, as far as the run's state lets it through."""
         self._publish(self.state.accept(event, subagent_id))
+
+    def add_input(self, messages: list[Message]) -> None:
+        """Publishes messages that a user sent in mid-run. They have passed the filters already."""
+        for message in messages:
+            self.state.calls.add(message)
+            self.state.session.apply(message)
+        self.opening.messages = [*self.opening.messages, *messages]
+        self._publish(list(messages))
 
     def _publish(self, events: list[Event]) -> None:
         for event in events:
@@ -134,9 +174,25 @@ class Lifecycle(Generic[R]):
         if self.fault:
             raise self.fault
 
-    def cancel(self) -> None:
-        if self.state.cancel() and self._task:
+    def cancel(self, reason: str | None = None) -> None:
+        if self.state.cancel(reason) and self._task:
             self._task.cancel()
+
+    def leave(self, hand_over: HandOver) -> None:
+        """Stops the work as `cancel` does, but the run does not end. Another worker goes on with it."""
+        if not self.state.is_cancelled and self.state.phase in (Phase.OPENING, Phase.OPEN):
+            self.hand_over, self.state.is_suspending = hand_over, True
+            self.cancel()
+
+    def restart(self, before: Callable[[], Awaitable[None]]) -> None:
+        """Stops the work of a run that `spawn` began, awaits `before`, and does the work again."""
+        if self._task and not (self.state.is_cancelled or self.state.is_suspending):
+            self.before_work, self.state.is_suspending = before, True
+            self._task.cancel()
+
+    def cut_short(self) -> None:
+        """Ends the turns and subagents that the agent left open when it was suspended."""
+        self._publish(self.state.cut_short(None))
 
     def fail(self, error: Exception) -> None:
         """Stops the work as `cancel` does, but the run ends as failed."""
@@ -176,21 +232,37 @@ class Lifecycle(Generic[R]):
         error: BaseException | None = None
         self._task = asyncio.current_task()
         try:
-            if not self.state.is_cancelled:
-                with self.span.current():
-                    await work()
+            with self.span.current():
+                await self._work_until_done(work)
         except (GeneratorExit, KeyboardInterrupt):
             raise
         except BaseException as raised:  # even an agent's `sys.exit()` fails only its own run
             error = raised
         await self._close(await _with_late_cancellation(error) if self.state.is_cancelled else error)
 
+    async def _work_until_done(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Does the work, and does it again after each `restart`."""
+        while not self.state.is_cancelled:
+            if before := self.before_work:
+                self.before_work = None
+                await before()
+            try:
+                await work()
+            except asyncio.CancelledError:
+                if self.state.is_cancelled or not self.before_work:
+                    raise
+            if not (self.before_work and self._task):
+                return
+            await _with_late_cancellation(None)
+            self._task.uncancel()
+            await self._end_streams()
+
     async def _close(self, error: BaseException | None) -> None:
         self._task, self.state.phase = None, Phase.CLOSING
         error = self._error or error
         was_stopped = isinstance(error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt)
         failed = failures.from_agent_exception(error) if error and not was_stopped else None
-        if self.stream_enders or self.tools.unstoppable:
+        if self.stream_enders or self.tools.unstoppable or self.hand_over:
             await asyncio.shield(self._end_work(failed, was_stopped))
         else:  # with no await, so that the end shares the commit of the last turn
             self._publish_end(failed, was_stopped)
@@ -198,11 +270,25 @@ class Lifecycle(Generic[R]):
 
     async def _end_work(self, failed: Failure | None, was_stopped: bool) -> None:
         """Ends the open streams, and waits for the results of the tools that cannot be cancelled."""
-        while self.stream_enders:
-            await self.stream_enders.pop()()
+        await self._end_streams()
         if self.tools.unstoppable and not self.fault:
             await asyncio.wait(self.tools.unstoppable.values())
-        self._publish_end(failed, was_stopped)
+        if self.hand_over:
+            self.cut_short()
+            await self.publisher.flush()
+        if self.hand_over and not self.fault:
+            self.state.phase, self.publisher.end = (
+                Phase.ENDED,
+                RunEnd(outcome="failed", error=failures.RECONNECT),
+            )
+            self._release()
+        else:
+            self.hand_over = None
+            self._publish_end(failed, was_stopped)
+
+    async def _end_streams(self) -> None:
+        while self.stream_enders:
+            await self.stream_enders.pop()()
 
     def _publish_end(self, failed: Failure | None, was_stopped: bool) -> None:
         *last_events, end = self.state.end(failed, cancelled=was_stopped, result=self.result)
@@ -226,9 +312,10 @@ class Lifecycle(Generic[R]):
         assert self.publisher.end is not None
         self._released.set()
         self._dispatcher.release(self._key, self._run)
-        self.publisher.close()
+        self.publisher.close(self.hand_over)
         self.span.end(self.publisher.end)
         remove_filters(self)
+        self.before_work = None
         del self._run  # with no cycle left, the run is freed at once and not by the garbage collector
 
     def _lose(self, error: StorageError) -> None:

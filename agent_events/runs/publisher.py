@@ -8,7 +8,7 @@ from functools import partial
 from agent_events.core import failures
 from agent_events.errors import StorageError
 from agent_events.events import Event, RunEnd
-from agent_events.runs.store_protocol import RunLog, as_failed, needs_commit
+from agent_events.runs.store_protocol import HandOver, RunLog, as_failed, needs_commit
 from agent_events.runs.subscription import Subscription
 
 
@@ -70,10 +70,12 @@ class Publisher:
             subscription.put(event)
         self._on_event(event)
 
-    def close(self) -> None:
-        """Lets the session go once the run has ended, and drops every reference back to the run."""
+    def close(self, hand_over: HandOver | None = None) -> None:
+        """Lets the session go once the run has ended or left, and drops every reference back to the run."""
         if self.log:
-            self.log.release()
+            self.log.release(hand_over)
+        for subscription in self._subscriptions:
+            subscription.finish()
         self.log, self._subscriptions, self._on_event = None, (), lambda _: None
 
     def _commit(self) -> None:

@@ -42,12 +42,14 @@ from agent_events.reading.reader import Reader
 from agent_events.reading.wrapping import call_opener, read_batches
 from agent_events.request import Request
 from agent_events.runs.calls import MadeCall
+from agent_events.runs.controls import Controls
 from agent_events.runs.dispatcher import Dispatcher
 from agent_events.runs.lifecycle import Lifecycle
 from agent_events.runs.run_state import Phase
-from agent_events.runs.store_protocol import SessionStore
+from agent_events.runs.store_protocol import SessionStore, Terms
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES, Subscription
-from agent_events.runs.tools import is_async
+from agent_events.runs.tools import is_async, keyed
+from agent_events.runs.unstored import available
 from agent_events.runs.values import Values
 
 Hook = Callable[["Run"], Awaitable[object]]
@@ -97,18 +99,19 @@ class Run:
         request: Request,
         context: Any,
         limits: Limits,
+        terms: Terms,
     ) -> None:
         self.run_id = start.run_id
         self.author = start.author
         self.owner = None if owner is EVERYONE else owner
-        self.context = context
-        """What the authentication hook handed over beside the owner. It is never stored."""
-        self.props = request.props
-        """What the client's application sent for the agent: AG-UI's `forwardedProps`, or its like."""
+        self.agent = terms.agent
+        """The name under which its agent is served."""
+        self.org = terms.org
+        self._context = context
         self.response_headers: Mapping[str, str] = {}
         """The headers of the upstream's answer. Provider routes pass on its request id and rate limits."""
         self.state = sent.state
-        self.attempt = 1
+        self.attempt = terms.attempt
         """How many workers the run has had, this one included."""
         self.repeatable: frozenset[str] = frozenset()
         """The names of the tools and nodes that may run again if their work was cut."""
@@ -121,7 +124,21 @@ class Run:
         self._filters = sent.filters
         self.limits = limits
         """The bounds on each of the run's streams."""
-        self._life = Lifecycle(self, start, owner, dispatcher, store, sent, reconcile)
+        self._life = Lifecycle(self, start, owner, dispatcher, store, sent, reconcile, terms)
+
+    @property
+    def context(self) -> Any:
+        """What the authentication hook handed over beside the owner. It is never stored."""
+        return available(self._context)
+
+    @context.setter
+    def context(self, value: Any) -> None:
+        self._context = value
+
+    @property
+    def props(self) -> Any:
+        """What the client's application sent for the agent: AG-UI's `forwardedProps`, or its like."""
+        return available(self._request.props)
 
     @property
     def session_id(self) -> str:
@@ -211,7 +228,13 @@ class Run:
     @property
     def is_stopping(self) -> bool:
         """Whether the run was cancelled or its work is over, so that nothing new may start."""
-        return self._life.state.is_cancelled or self._life.state.phase in (Phase.CLOSING, Phase.ENDED)
+        state = self._life.state
+        return state.is_cancelled or state.is_suspending or state.phase in (Phase.CLOSING, Phase.ENDED)
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether its work is stopped only here, since another worker goes on with it."""
+        return self._life.is_leaving
 
     def subscribe(self, *, max_bytes: int = SUBSCRIPTION_BYTES) -> Subscription:
         """Gives the run's events from now to its end. Subscribe before the run starts to get them all."""
@@ -366,9 +389,13 @@ class Run:
         """
         self._life.state.check_open()
         await self._life.flush()
-        if self._life.state.is_cancelled:
+        if log := self._life.publisher.log:
+            await log.confirm_lease()
+        if self._life.state.is_cancelled or self._life.state.is_suspending:
             raise asyncio.CancelledError
-        with self._scoped(_Scope(self._scope.subagent, call.call_id)):
+        made = self.find_call(call.call_id)
+        key = keyed(self.session_id, made.turn.message_id if made else self.run_id, call.call_id)
+        with key, self._scoped(_Scope(self._scope.subagent, call.call_id)):
             return await self._life.tools.perform(call, work, cancellable=cancellable)
 
     @asynccontextmanager
@@ -408,9 +435,9 @@ class Run:
         self._accept(event, self._scope.subagent)
         await self._life.flush()
 
-    def cancel(self) -> None:
+    def cancel(self, reason: str | None = None) -> None:
         """Stops the run's work. The run ends as cancelled, and its block is left with no exception."""
-        self._life.cancel()
+        self._life.cancel(reason)
 
     def fail(self, error: Exception) -> None:
         """Stops the run's work and fails the run, also from a tool or subagent whose errors are caught."""
@@ -432,6 +459,11 @@ class Run:
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
         return await self._life.exit(error)
+
+    @property
+    def controls(self) -> Controls:
+        """The server's controls, to suspend the agent and go on with it."""
+        return Controls(self._life, {tool.name for tool in self._request.tools}, self.repeatable)
 
     def _opened(self) -> None:
         self.state = deepcopy(self._life.state.session.state)

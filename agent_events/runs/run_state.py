@@ -50,6 +50,9 @@ class RunState:
         self.session = SessionState()
         self.calls = Calls()
         self.is_cancelled = False
+        self.cancel_reason: str | None = None
+        self.is_suspending = False
+        """Whether the agent is being stopped only to be called again, here or by another worker."""
         self.filter_error: TransformError | None = None
         """Once a filter has raised, the run has failed and lets nothing more through."""
         self.filters = Chain(filters)
@@ -72,6 +75,42 @@ class RunState:
             session.apply(event)
         self.calls = Calls(session.history)
 
+    def reopen(self, session: SessionState) -> RunStart:
+        """Takes a session whose last run is this one, which another worker began. Returns its start."""
+        self.phase, self.session = Phase.OPEN, session
+        start, *_ = self.events
+        assert isinstance(start, RunStart)
+        self._filtered(lambda: self.filters.feed(start))
+        self.start_over()
+        return start
+
+    @property
+    def events(self) -> list[Event]:
+        """Lists what stands of the run so far, from its start, without deltas."""
+        branch = [event for _, event in self.session.branch()]
+        return branch[max(at for at, event in enumerate(branch) if isinstance(event, RunStart)) :]
+
+    def start_over(self) -> None:
+        """Forgets all that is not in the session's log, so that the agent can be called again."""
+        self.calls, self._inner_ends = Calls(self.session.history), {}
+        self._outcomes, self.is_suspending = {None: RunOutcome()}, False
+        for event in self.events:
+            self._count(event)
+
+    def cut_short(self, cause: Failure | None) -> list[Event]:
+        """Ends the open turns and subagents: as failed, or with no `cause` as cancelled."""
+        finals = self._admitted(self._open_turns.end(cause))
+        left_open = [key for key in reversed(self._outcomes) if key is not None]
+        error = cause or failures.CANCELLED
+        return finals + self._admitted(SubagentEnd(subagent_id=key, error=error) for key in left_open)
+
+    @property
+    def is_between_steps(self) -> bool:
+        """Whether no call, question or subagent is open, so that the agent can be stopped with no loss."""
+        branch = self.session.current
+        has_open_call = any(call.runnable for call in branch.unanswered.values())
+        return not (has_open_call or branch.open_interrupts or len(self._outcomes) > 1)
+
     def refuse(self) -> RunEnd:
         """Ends a run that could not start."""
         self.phase = Phase.ENDED
@@ -83,10 +122,11 @@ class RunState:
                 "The run has ended." if self.phase is Phase.ENDED else "The run has not started."
             )
 
-    def cancel(self) -> bool:
+    def cancel(self, reason: str | None = None) -> bool:
         """Returns whether the run's work must now be stopped."""
         is_due = not self.is_cancelled and self.phase not in (Phase.CLOSING, Phase.ENDED)
-        self.is_cancelled |= is_due
+        if is_due:
+            self.is_cancelled, self.cancel_reason = True, reason
         return is_due
 
     def accept(self, event: Event, subagent_id: str | None = None) -> list[Event]:
@@ -96,6 +136,7 @@ class RunState:
             self.filter_error
             or isinstance(event, RunStart)
             or (subagent_id and isinstance(event, Checkpoint))
+            or (self.is_suspending and _is_unbegun_turn(event))
         ):
             return []
         if isinstance(event, RunEnd):
@@ -140,13 +181,11 @@ class RunState:
         if self.filter_error:
             error = failures.from_agent_exception(self.filter_error)
         cause = error or (None if cancelled else failures.TRUNCATED)
-        if finals := self._open_turns.end(cause):
-            events, inner_end = events + self._admitted(finals), None
-        left_open = [key for key in reversed(self._outcomes) if key is not None]
-        events += self._admitted(
-            SubagentEnd(subagent_id=key, error=cause or failures.CANCELLED) for key in left_open
-        )
+        events += (ends := self.cut_short(cause))
+        inner_end = None if any(isinstance(event, LlmResponse) for event in ends) else inner_end
         end = decided()
+        if end.outcome == "cancelled":
+            end = end.model_copy(update={"reason": self.cancel_reason})
         if filtered and isinstance(worded := filtered[-1], RunEnd):
             if end.outcome == "completed":
                 end = end.model_copy(update={"result": worded.result})
@@ -208,15 +247,18 @@ class RunState:
                 self._open_turns.add(event)
                 if event.partial:
                     continue
-            elif isinstance(event, SubagentStart):
-                self._outcomes[event.subagent_id] = RunOutcome(event.subagent_id)
-            elif isinstance(event, SubagentEnd):
-                self._outcomes.pop(event.subagent_id, None)
-            for outcome in self._outcomes.values():
-                outcome.add(event)
+            self._count(event)
             self.calls.add(event)
             self.session.apply(event)
         return admitted
+
+    def _count(self, event: Event) -> None:
+        if isinstance(event, SubagentStart):
+            self._outcomes[event.subagent_id] = RunOutcome(event.subagent_id)
+        elif isinstance(event, SubagentEnd):
+            self._outcomes.pop(event.subagent_id, None)
+        for outcome in self._outcomes.values():
+            outcome.add(event)
 
     def _as_work(self, event: Event) -> Event:
         """Clears the mark of input. A revised message is input only if the original was."""
@@ -224,6 +266,12 @@ class RunState:
             original, _ = self.session.versions[event.message_id][-1]
             return event.model_copy(update={"message": with_input_mark(event.message, original.is_input)})
         return with_input_mark(event, False)
+
+
+def _is_unbegun_turn(event: Event) -> bool:
+    """Tells the final that a stream gives when it is cancelled before it has shown anything."""
+    is_cancelled = isinstance(event, LlmResponse) and event.finish_reason == "cancelled"
+    return is_cancelled and not (vars(event)["parts"] or vars(event)["usage"])
 
 
 def _is_failed_turn(event: Event) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from agent_events.core.scope import Scope
 from agent_events.errors import StorageError
@@ -10,6 +10,7 @@ from agent_events.events import (
     Checkpoint,
     Event,
     Failure,
+    InputMessage,
     Interrupt,
     LlmResponse,
     Revision,
@@ -20,6 +21,22 @@ from agent_events.history.session_state import SessionState
 
 Opener = Callable[[SessionState], Sequence[Event]]
 """Returns a run's start and input for a session, which it must not change."""
+HandOver = Literal["between_steps", "in_a_step"]
+
+
+class Terms(NamedTuple):
+    """What a store must know of a run, beside its events."""
+
+    agent: str | None = None
+    org: str | None = None
+    reports_end: bool = False
+    """Whether a hook is to hear of its end."""
+    continuation: str | None = None
+    """What a later worker needs to go on with it. With None, the run fails if it loses its worker."""
+    is_waiting: bool = False
+    """Whether its input is a waiting message, which the run then replaces."""
+    attempt: int = 1
+    """Above 1, the run is live already, and has no worker."""
 
 
 class RunLog(Protocol):
@@ -42,8 +59,11 @@ class RunLog(Protocol):
         After a bounded wait, it fails with `StorageError`.
         """
 
-    def release(self) -> None:
-        """Lets the session go. A run whose end was not recorded is closed as failed."""
+    async def confirm_lease(self) -> None:
+        """Returns once no other worker can have the run for a while. Otherwise it raises `StorageError`."""
+
+    def release(self, hand_over: HandOver | None = None) -> None:
+        """Lets the session go. A run with no recorded end is closed as failed, unless it is handed over."""
 
 
 class SessionStore(Protocol):
@@ -54,7 +74,8 @@ class SessionStore(Protocol):
         *,
         owner: Scope,
         opener: Opener,
-        on_cancel: Callable[[], None],
+        terms: Terms,
+        on_cancel: Callable[[str], None],
         on_lost: Callable[[StorageError], None],
     ) -> RunLog:
         """Claims the session for a run, creating it if it is new, and commits the run's start and input.
@@ -65,8 +86,8 @@ class SessionStore(Protocol):
         what is stored. If it raises for the real one, no trace of the run remains.
 
         Raises `SessionBusy` if the session has an active run, and `ConflictError` if it has this run's id.
-        `on_cancel` is called when any process asks the run to stop, and `on_lost` when the run can be stored
-        no more.
+        `on_cancel` gets the reason when any process asks the run to stop. `on_lost` is called when the run
+        can be stored no more.
         """
 
     async def read_values(self, space: str, *, owner: str | None = None) -> dict[str, Any]:
@@ -82,6 +103,8 @@ def needs_commit(event: Event) -> bool:
     """Whether the event must be durable before subscribers hear of it."""
     if type(event) is LlmResponse:
         return not event.partial
+    if type(event) is InputMessage:
+        return event.is_input
     return isinstance(event, (ToolResult, Interrupt, Checkpoint, Revision, RunEnd))
 
 

@@ -46,6 +46,11 @@ class Subscription:
         if self._waiter is not None:
             self._wake()
 
+    def finish(self) -> None:
+        """Ends the events with no `RunEnd`, since the run has left this process."""
+        self._ended = True
+        self._wake()
+
     def _put_behind(self, event: Event) -> None:
         entry: Event | DeltaMerger
         if not (isinstance(event, LlmResponse) and event.partial):
@@ -93,7 +98,7 @@ class Subscription:
         return True
 
     async def batch(self) -> list[Event]:
-        """Waits for events, and returns all that are queued. The list is empty once the run has ended.
+        """Waits for events, and returns all that are queued. There are none once the run has ended or left.
 
         This is for relaying to a client, so an overflow comes as a failed `RunEnd` that the client can read.
         """

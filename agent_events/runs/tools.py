@@ -3,7 +3,10 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from agent_events.core import telemetry
@@ -14,6 +17,26 @@ from agent_events.parts import ToolCall
 from agent_events.runs.mcp import result_fields
 
 T = TypeVar("T")
+
+_key: ContextVar[str] = ContextVar("idempotency_key")
+
+
+def idempotency_key() -> str:
+    """Returns a UUID for the tool call that is running. It is the same if another worker runs it again."""
+    try:
+        return _key.get()
+    except LookupError:
+        raise RuntimeError("idempotency_key() works only inside a tool that a run has called.") from None
+
+
+@contextmanager
+def keyed(*ids: str) -> Iterator[None]:
+    """Gives the block an `idempotency_key` that is made of these ids."""
+    token = _key.set(str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(ids))))
+    try:
+        yield
+    finally:
+        _key.reset(token)
 
 
 class Tools:

@@ -1,5 +1,6 @@
 """The ASGI app."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Concatenate, ParamSpec
@@ -14,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from agent_events.core.registry import ROUTES
 from agent_events.frameworks.detect import as_agent
+from agent_events.history.opening import Input
 from agent_events.http.responses import json_response
 from agent_events.runs.agent import Agent, FunctionAgent
 from agent_events.runs.bus import EventBus
@@ -23,7 +25,10 @@ from agent_events.server.errors import HANDLERS
 from agent_events.server.middleware import HEALTH_ROUTE, Guard
 from agent_events.server.settings import DEFAULT_DB, AppSettings
 from agent_events.server.shutdown import Shutdown
-from agent_events.service.service import Service
+from agent_events.service.caller import Caller
+from agent_events.service.client import Client
+from agent_events.service.continuations import NO_CONTEXT
+from agent_events.service.service import DEFAULT_AGENT, Service
 from agent_events.storage import Store
 from agent_events.storage.db.database import Target
 
@@ -81,6 +86,34 @@ class App:
             finally:
                 if self.store is not self.settings.db:
                     await self.store.close()
+
+    async def submit(
+        self,
+        thread_id: str,
+        input: Input,
+        *,
+        owner: str | None = None,
+        org: str | None = None,
+        agent: str | None = None,
+        run_id: str | None = None,
+        props: Any = None,
+    ) -> str:
+        """Queues a run on a thread, and returns its id once that is committed. Any worker may run it.
+
+        It cancels neither a run nor a question. A second call with the same `run_id` adds nothing. It may be
+        called in any event loop, and in a process that does not serve the app.
+        """
+        if (agent or DEFAULT_AGENT) not in self._service.agents:
+            raise ValueError(f"Unknown agent {agent!r}. Choose from: {', '.join(self._service.agents)}.")
+        client = Client(self._service, Caller(owner, NO_CONTEXT if self.settings.authenticate else None))
+
+        async def submit() -> str:
+            await self.store.open()
+            return await client.submit(thread_id, input, run_id=run_id, props=props)
+
+        if (loop := self._service.loop) and loop is not asyncio.get_running_loop():
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(submit(), loop))
+        return await submit()
 
     async def _health(self, request: Request) -> Response:
         self._service.check_serving()

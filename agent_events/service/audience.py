@@ -3,14 +3,15 @@
 from typing import Any
 
 from agent_events.core.transform import Transforms
+from agent_events.history.conversation import Conversation
 from agent_events.privacy.values import transformed_request
 from agent_events.privacy.viewer import Viewer
 from agent_events.request import Request
 from agent_events.runs.run import Run
-from agent_events.runs.subscription import Subscription
 from agent_events.service.bounds import check_ids
 from agent_events.service.caller import Caller
-from agent_events.service.service import Service
+from agent_events.service.following import RunEvents
+from agent_events.service.service import DEFAULT_AGENT, Service
 
 
 class Audience:
@@ -19,6 +20,7 @@ class Audience:
     def __init__(self, service: Service, caller: Caller) -> None:
         self.service = service
         self.caller = caller
+        self.agent = DEFAULT_AGENT
         self.store = service.store
         self.policy = policy = service.policy
         self.scope = caller.scope
@@ -42,10 +44,15 @@ class Audience:
         options = defaults | options
         # The bus filters the input. The rest of the request goes to the model too.
         options["request"] = transformed_request(self.filters, options["request"])
-        return self.service.bus.run(thread_id, owner=self.scope, context=self.caller.context, **options)
+        runner, context = self.service.runner, self.caller.context
+        # On a provider's route the client has the history, and sends its request again by itself.
+        is_providers = isinstance(getattr(options.get("history"), "history", None), Conversation)
+        continuation = None if is_providers else runner.continuations.write(options["request"], context)
+        terms = runner.terms(self.agent, None, continuation)
+        return self.service.bus.run(thread_id, owner=self.scope, context=context, terms=terms, **options)
 
-    async def start(self, run: Run) -> Subscription:
+    async def start(self, run: Run) -> RunEvents:
         """Starts the agent on a run, and gives all the run's events, before any view."""
-        events = run.subscribe()
+        events = RunEvents(self.service.followers, run)
         await self.service.start(run)
         return events

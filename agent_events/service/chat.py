@@ -3,29 +3,45 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
+from typing import get_args
 
 from agent_events.core.transform import Transforms
-from agent_events.errors import ConflictError, NotFoundError, NothingNew, SessionBusy
+from agent_events.errors import ConflictError, NotFoundError, NothingNew, RequestError, SessionBusy
 from agent_events.events import is_delta
 from agent_events.history.opening import Sent
 from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
 from agent_events.request import Request
 from agent_events.runs.run import Run
-from agent_events.runs.subscription import Subscription
 from agent_events.service.audience import Audience
+from agent_events.service.following import RunEvents
+from agent_events.service.policy import OnBusy, Policy
+from agent_events.service.waiting import Inbox, input_to_wait
 
 _SECONDS_TO_YIELD = 8
 """How long a request waits for the live run of its thread to end."""
 
 
+def busy_choice(policy: Policy, request: Request) -> OnBusy:
+    """Tells what the request does if its thread is busy."""
+    chosen = request.props.get("onBusy") if isinstance(request.props, dict) else None
+    if chosen not in (None, *get_args(OnBusy)):
+        raise RequestError(f"onBusy must be one of: {', '.join(get_args(OnBusy))}.")
+    return chosen or policy.on_busy or ("interrupt" if policy.history == "server" else "reject")
+
+
+def is_question(request: Request) -> bool:
+    """Tells a request that ends with a user's words from one that only goes on with the work."""
+    return bool(request.messages and request.messages[-1].role == "user" and not request.answers)
+
+
 async def start_on_thread(
     audience: Audience, thread_id: str, request: Request, reconcile: Reconciler, *, run_id: str | None
-) -> tuple[Run, Subscription]:
+) -> tuple[Run, RunEvents]:
     """Starts the run. Raises `NothingNew` if the request was sent before, by this tab or another."""
     is_ours = reconcile.history == "server"
-    on_busy = audience.policy.on_busy or ("interrupt" if is_ours else "reject")
-    asks = bool(request.messages and request.messages[-1].role == "user" and not request.answers)
+    on_busy, asks = busy_choice(audience.policy, request), is_question(request)
     deadline = time.monotonic() + _SECONDS_TO_YIELD
     while True:
         run = audience.new_run(thread_id, request, run_id=run_id, history=reconcile)
@@ -47,9 +63,42 @@ async def start_on_thread(
         added = reconcile(session, sent).messages if session.seq else []
         # Results and answers go on with the work, so they never interrupt it.
         interrupts = asks or not is_ours or any(message.role == "user" for message in added)
-        if (interrupts and on_busy == "reject") or time.monotonic() > deadline:
+        if (interrupts and on_busy != "interrupt") or time.monotonic() > deadline:
             raise refusal
         await _outlast(audience, thread_id, session, deadline, cancel=interrupts)
+
+
+async def queue_on_thread(
+    audience: Audience,
+    thread_id: str,
+    request: Request,
+    reconcile: Reconciler,
+    *,
+    run_id: str | None,
+    is_unattended: bool,
+) -> str:
+    """Commits what the request adds as a waiting message, and returns the id of its run.
+
+    If the request was sent before, it adds nothing. One that `is_unattended` cancels no question.
+    """
+    session = SessionState()
+    with suppress(NotFoundError):
+        session = await session_state(audience, thread_id)
+    if run_id and session.has_run(run_id):
+        return run_id
+    if session.seq:  # a client cannot hold the history that the thread will have when its turn comes
+        reconcile = replace(reconcile, history="server", intent=reconcile.intent or "send")
+    sent = Sent.of([*request.messages, *request.answers], request.state, audience.filters)
+    try:
+        given = input_to_wait(session, sent, reconcile)
+    except NothingNew:
+        versions = session.versions.get(request.messages[-1].message_id) if request.messages else None
+        return versions[-1][1] if versions else session.last_run_id
+    has_seen_question = session.current.last_outcome == "input_required" and not is_unattended
+    steers = not is_unattended and busy_choice(audience.policy, request) == "steer"
+    return await Inbox(audience).add(
+        thread_id, request, given, run_id=run_id, steers=steers, is_held=not has_seen_question
+    )
 
 
 def _is_stored(session: SessionState, sent: Sent, view: Transforms) -> bool:
@@ -78,6 +127,6 @@ async def _outlast(
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline - time.monotonic()):
             if cancel:
-                await store.cancel(thread_id, run_id=run_id, owner=scope)
+                await store.cancel(thread_id, run_id=run_id, owner=scope, reason="interrupted")
             async for _ in store.follow(thread_id, run_id=run_id, owner=scope):
                 pass

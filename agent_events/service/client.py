@@ -1,14 +1,18 @@
 """`Client`, the one door to the store and the agent."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
+from agent_events.errors import NotFoundError, SessionBusy
+from agent_events.history.opening import Input, Sent
 from agent_events.history.reconcile import Intent, ParentId, Reconciler
 from agent_events.history.replies import Replying
+from agent_events.history.session_state import SessionState
 from agent_events.privacy.values import transformed_fields, transformed_request
 from agent_events.request import Request
 from agent_events.service import chat, provider_sessions
@@ -19,6 +23,7 @@ from agent_events.service.live import LiveRun
 from agent_events.service.service import Service
 from agent_events.service.streams import ChatProtocol, Streams
 from agent_events.service.threads import Threads
+from agent_events.service.waiting import Inbox, input_to_wait
 from agent_events.translators.history import read_request, write_request
 
 
@@ -29,6 +34,7 @@ class Client:
         self._service = service
         self._audience = Audience(service, caller)
         self.threads = Threads(self._audience)
+        self.inbox = Inbox(self._audience)
 
     def streams(self, protocol: ChatProtocol) -> Streams:
         return Streams(self._audience, protocol)
@@ -66,9 +72,11 @@ class Client:
         run_id: str | None = None,
         intent: Intent | None = None,
         parent_message_id: ParentId = ...,
+        accepted: Callable[[str], Response] | None = None,
     ) -> Response:
-        """Starts the run that a chat UI asks for, and streams it.
+        """Starts the run that a chat UI asks for, now or in its turn, and streams it.
 
+        With `accepted`, the run is queued, and the response is what that makes of the run's id.
         Raises `NothingNew` if the request was sent before, or another tab gave its results or answers first.
         """
         audience, known_lists = self._audience, self._service.known_lists
@@ -76,10 +84,51 @@ class Client:
         tail = known_lists.take_tail(key, messages) if isinstance(messages, list) else None
         request = await self.read(body | {"messages": tail} if tail else body, protocol)
         reconcile = Reconciler(audience.policy.history, audience.view, intent, parent_message_id, bool(tail))
-        run, events = await chat.start_on_thread(audience, thread_id, request, reconcile, run_id=run_id)
-        if messages and audience.policy.history == "server" and not run.is_client_behind:
-            known_lists.note(key, messages)
-        return self.streams(streams).live(run, events)
+        may_queue = chat.busy_choice(audience.policy, request) in ("queue", "steer")
+        last_id = request.messages[-1].message_id if request.messages else ""
+
+        # A client's list shows the messages that wait. They get their own runs, and are no part of this one.
+        waiting = (
+            await self.inbox.run_ids(thread_id) if accepted or may_queue or len(request.messages) > 1 else {}
+        )
+        others = tuple(each for each in request.messages if each.message_id not in waiting)
+        request = request.model_copy(update={"messages": others})
+        is_sent_again = (
+            last_id in waiting and (run_id == waiting[last_id] or intent == "send") and not request.answers
+        )
+        if not (accepted or is_sent_again or (waiting and may_queue and chat.is_question(request))):
+            try:
+                run, events = await chat.start_on_thread(
+                    audience, thread_id, request, reconcile, run_id=run_id
+                )
+            except SessionBusy:
+                if not may_queue:
+                    raise
+            else:
+                if messages and audience.policy.history == "server" and not (run.is_client_behind or waiting):
+                    known_lists.note(key, messages)
+                return self.streams(streams).live(run, events)
+        queued_id = (
+            waiting[last_id]
+            if is_sent_again
+            else await chat.queue_on_thread(
+                audience, thread_id, request, reconcile, run_id=run_id, is_unattended=bool(accepted)
+            )
+        )
+        return (
+            accepted(queued_id) if accepted else self.streams(streams).queued(thread_id, queued_id, last_id)
+        )
+
+    async def submit(self, thread_id: str, input: Input, *, run_id: str | None, props: Any) -> str:
+        """Queues a program's input, and returns the id of its run."""
+        session, sent = SessionState(), Sent.of(input, None, self._audience.filters)
+        if not isinstance(input, str):  # plain text fits any session
+            with suppress(NotFoundError):
+                session = await chat.session_state(self._audience, thread_id)
+        if run_id and session.has_run(run_id):
+            return run_id
+        given = input_to_wait(session, sent, Reconciler(intent="send"))
+        return await self.inbox.add(thread_id, Request(props=props), given, run_id=run_id)
 
     async def start(
         self, thread_id: str, request: Request, *, task_id: str, is_reply: bool = False
@@ -95,7 +144,7 @@ class Client:
     async def cancel_task(self, thread_id: str, request: Request, *, task_id: str) -> None:
         """Adds a cancelled run to a task that waits, since a task's state is that of its latest run."""
         async with self._audience.new_run(thread_id, request, task_id=task_id) as run:
-            run.cancel()
+            run.cancel("stopped")
 
     async def converse(self, request: Request, *, name: str | None) -> LiveRun:
         """Starts a run for a request that has its whole history and no thread, as on the provider routes."""

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
+from agent_events.core.failures import RECONNECT
 from agent_events.events import Event, RunEnd, as_input
 from agent_events.runs.run import Run
-from agent_events.runs.subscription import Subscription
 from agent_events.service.audience import Audience
+from agent_events.service.following import RunEvents, reconnect
 
 
 class LiveRun:
     """A run as the client that started it sees it."""
 
-    def __init__(self, audience: Audience, run: Run, events: Subscription) -> None:
+    def __init__(self, audience: Audience, run: Run, events: RunEvents) -> None:
         self.thread_id = run.thread_id
         self.run_id = run.run_id
         self.cancel = run.cancel
@@ -34,6 +35,8 @@ class LiveRun:
     async def batch(self) -> list[Event]:
         """Waits for events, and returns all that have come. The list is empty once the run has ended."""
         while not self._viewer.error and (batch := await self._events.batch()):
+            if type(end := batch[-1]) is RunEnd and end.error == RECONNECT:  # which is no end of the run
+                raise reconnect()
             if shown := [each for event in batch for each in self._viewer.feed(event)]:
                 return shown
         return []
@@ -41,7 +44,13 @@ class LiveRun:
     async def wait(self) -> RunEnd:
         """Drops the events, and waits for the run's end."""
         await self.aclose()
-        return await self._run.wait()
+        end = await self._run.wait()
+        if self._run.is_leaving:
+            async for _, event in self._audience.service.followers.follow(
+                self._run.session_id, run_id=self.run_id
+            ):
+                end = event if type(event) is RunEnd else end
+        return end
 
     async def aclose(self) -> None:
         """Stops listening. The run goes on."""

@@ -13,8 +13,12 @@ from agent_events.core.transform import Chain
 
 if TYPE_CHECKING:
     from agent_events.core.transform import Transforms
-else:  # pydantic cannot read this type
-    Transforms = Any
+    from agent_events.storage import EndedRun, StoredSession
+else:  # pydantic cannot read the first, and the others are slow to import
+    Transforms = EndedRun = StoredSession = Any
+
+
+OnBusy = Literal["reject", "interrupt", "queue", "steer"]
 
 
 def _hiding(kinds: list[str]) -> Transforms:
@@ -48,15 +52,28 @@ class Policy(Settings):
     )
 
     history: Literal["client", "server"] = setting("server", Group.THREADS, "Who owns a thread's history.")
-    on_busy: Literal["reject", "interrupt"] | None = setting(
+    on_busy: OnBusy | None = setting(
         None, Group.THREADS, "A message on a busy thread. It interrupts, unless the history is the client's."
     )
     on_disconnect: Literal["continue", "cancel"] = setting(
         "continue", Group.THREADS, "A run whose client has left."
     )
 
+    repeatable: Words = setting(
+        (), Group.THREADS, "Tools, nodes and agents that may run again after a crash."
+    )
+    restore: Callable[[StoredSession], Any] | None = setting(
+        None, Group.THREADS, "Gives a thread's Caller, for a run that has no request."
+    )
+    keep_props: Words = setting((), Group.THREADS, "Props to store until their run ends.")
+    on_run_end: Callable[[EndedRun], object] | None = setting(
+        None, Group.THREADS, "Is told of every run's end, at least once."
+    )
+
     max_runs: PositiveInt = setting(2000, Group.LIMITS, "Live runs for each worker.")
     max_owner_runs: PositiveInt = setting(100, Group.LIMITS, "Live runs of one owner, for each worker.")
+    max_waiting: PositiveInt = setting(100, Group.LIMITS, "Waiting messages of one thread.")
+    max_owner_waiting: PositiveInt = setting(10_000, Group.LIMITS, "Waiting messages of one owner.")
     max_messages: PositiveInt = setting(20_000, Group.LIMITS, "Messages in one request.")
     max_parts: PositiveInt = setting(10_000, Group.LIMITS, "Parts in one message.")
     max_values: PositiveInt = setting(500_000, Group.LIMITS, "JSON values in one request.")
@@ -67,7 +84,7 @@ class Policy(Settings):
         None, Group.PROCESS, "A JSON file with fields of the A2A card.", takes=Path, read=_read_card
     )
     drain_seconds: NonNegativeFloat = setting(
-        20, Group.PROCESS, "Seconds that runs get to finish at shutdown.", flag="drain"
+        20, Group.PROCESS, "Seconds that runs get to finish or move at shutdown.", flag="drain"
     )
 
     @field_validator("view")

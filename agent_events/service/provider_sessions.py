@@ -25,10 +25,10 @@ from agent_events.history.reconcile import Reconciler
 from agent_events.http.errors import Refusal
 from agent_events.request import Request
 from agent_events.runs.run import Run
-from agent_events.runs.subscription import Subscription
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import check_ids
 from agent_events.service.chat import session_state
+from agent_events.service.following import RunEvents
 from agent_events.storage import StoredSession
 
 MESSAGES_ON_THE_LOOP = 500
@@ -38,7 +38,7 @@ _SECONDS_TO_CONTEND = 5
 _LONG_HISTORY = 32 * 1024
 """From this many characters of JSON on, a conversation is forked only once, and then takes branches."""
 
-_Started = tuple[Run, Subscription]
+_Started = tuple[Run, RunEvents]
 
 
 async def start_run(audience: Audience, request: Request, name: str | None) -> _Started:

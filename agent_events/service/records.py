@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from agent_events.events import Outcome
+from agent_events.events import Message, Outcome
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,16 @@ class ThreadRun:
     outcome: Outcome | None
     """None while it is live."""
     updated_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """A request's messages that wait for their thread."""
+
+    run_id: str
+    messages: list[Message]
+    steers: bool
+    created_at: datetime
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,48 +5,25 @@ To resume, a fresh view and encoder are fed the run up to the cursor, and their 
 hold back just what the first ones did, so the client gets the rest exactly once.
 """
 
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import partial
 
 from starlette.responses import Response
 
-from agent_events.errors import NotFoundError, RequestError, StorageError, TransformError
-from agent_events.events import Custom, Event, Failure, LlmResponse, Revision, RunEnd, RunStart
-from agent_events.http.errors import as_refusal
+from agent_events.core.ids import new_id
+from agent_events.errors import RequestError
+from agent_events.events import Custom, LlmResponse, RunEnd, RunStart
 from agent_events.http.streaming import EventStream
-from agent_events.privacy.hidden import WITHDRAWN
-from agent_events.reading.encoding import Encoder
 from agent_events.runs.run import Run
-from agent_events.runs.subscription import Subscription
 from agent_events.service.audience import Audience
-from agent_events.service.reader import Fold, changes_branch
+from agent_events.service.following import RunEvents
+from agent_events.service.output import ChatProtocol as ChatProtocol
+from agent_events.service.output import Frames, Output
+from agent_events.service.reader import changes_branch
 from agent_events.service.threads import Threads
+from agent_events.service.waiting import Inbox
 from agent_events.storage import Cursor
-
-_Frames = AsyncGenerator[bytes, None]
-_READ_ERRORS = (StorageError, NotFoundError, TransformError)
-
-
-class Snapshot(Fold, Protocol):
-    """A fold that can replace all that a client holds."""
-
-    def frames(self) -> list[bytes]:
-        """Returns what replaces a client's messages in mid-run, after one of them was revised."""
-
-
-@dataclass(frozen=True, slots=True)
-class ChatProtocol:
-    """What the streams need to know of a protocol."""
-
-    encoder: Callable[..., Encoder]
-    """Makes an encoder. To resume from a cursor it must take `inputs=True`, and then show a run's input."""
-    snapshot: Callable[[], Snapshot] | None = None
-    """Makes an empty snapshot, if clients take one. It is a key of the cache, so reuse the same callable."""
-    catch_up: Callable[[Any], Encoder] | None = None
-    """Given the thread's snapshot, makes an encoder for its last run that begins by sending the snapshot."""
-    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class Streams:
@@ -58,29 +35,41 @@ class Streams:
         self._threads = Threads(audience)
         self._store = audience.store
         self._scope = audience.scope
+        self._followers = audience.service.followers
 
-    def live(self, run: Run, events: Subscription) -> Response:
+    def live(self, run: Run, events: RunEvents) -> Response:
         """Streams a run that has just started. A client that is behind first gets a snapshot."""
-        on_close = run.cancel if self._audience.policy.on_disconnect == "cancel" else None
+        on_close = (
+            partial(run.cancel, "disconnected") if self._audience.policy.on_disconnect == "cancel" else None
+        )
         return self._response(run.thread_id, lambda output: self._live(output, run, events), on_close)
 
-    async def restore(self, thread_id: str) -> Response:
-        """Streams the thread's last run from its start to its end, behind a snapshot of the thread."""
+    def queued(self, thread_id: str, run_id: str, message_id: str) -> Response:
+        """Streams the run that takes a waiting message, once one does."""
+        return self._response(thread_id, lambda output: self._queued(output, run_id, message_id))
+
+    async def restore(self, thread_id: str, *, wait: bool = False) -> Response:
+        """Streams the thread's last run from its start to its end, behind a snapshot of the thread.
+
+        With `wait`, every later run follows.
+        """
         await self._threads.get(thread_id)  # raises while there can still be a status
-        return self._response(thread_id, self._restored)
+        return self._response(thread_id, partial(self._watched, None) if wait else self._restored)
 
     def follow(self, thread_id: str, run_id: str) -> Response:
         """Streams one run from its start to its end, on whichever worker it is."""
         return self._response(thread_id, lambda output: self._followed(output, run_id))
 
-    async def resume(self, thread_id: str, cursor: str) -> Response:
-        """Streams what follows a cursor, until no run is live."""
+    async def resume(self, thread_id: str, cursor: str, *, wait: bool = False) -> Response:
+        """Streams what follows a cursor, until no run is live, or with `wait` until the client leaves."""
         try:
             place = Cursor(cursor)
         except ValueError as error:
             raise RequestError(str(error)) from error
         async with aclosing(self._store.replay(thread_id, until=cursor, owner=self._scope)) as events:
             await anext(events, None)  # raises for another thread's cursor, while there can still be a status
+        if wait:
+            return self._response(thread_id, partial(self._watched, cursor))
         if place.events is None and place.is_in(await self._last_run_id(thread_id) or ""):
             return Response(status_code=204)  # which tells an `EventSource` not to come back
         return self._response(thread_id, lambda output: self._resumed(output, cursor))
@@ -88,15 +77,15 @@ class Streams:
     def _response(
         self,
         thread_id: str,
-        frames: "Callable[[_Output], _Frames]",
+        frames: Callable[[Output], Frames],
         on_close: Callable[[], None] | None = None,
     ) -> Response:
-        output = _Output(self._audience, self._protocol, thread_id)
+        output = Output(self._audience, self._protocol, thread_id)
         return EventStream(
             output.until_failure(frames(output)), on_close=on_close, headers=self._protocol.headers
         )
 
-    async def _live(self, output: "_Output", run: Run, events: Subscription) -> _Frames:
+    async def _live(self, output: Output, run: Run, events: RunEvents) -> Frames:
         async with aclosing(events):
             if run.is_client_behind and self._protocol.catch_up:
                 last_run_id = await self._begin_with_snapshot(output, before_work_of=run.run_id)
@@ -111,124 +100,101 @@ class Streams:
                 for event in batch:
                     if type(event) is RunEnd and run.left_out:
                         written += output.encoded(_left_out_notice(run))
-                    written.append(output.write(event, cursor := advance(event)))
-                    if output.is_outdated:
-                        written.append(await output.update(cursor))
+                    if type(event) is LlmResponse and event.partial:  # which needs no snapshot, and no await
+                        written.append(output.write(event, advance(event)))
+                    else:
+                        written.append(await output.send(event, advance(event)))
                 yield b"".join(written)
 
-    async def _restored(self, output: "_Output") -> _Frames:
-        async with aclosing(self._followed(output, await self._begin_with_snapshot(output))) as frames:
+    async def _queued(self, output: Output, run_id: str, message_id: str) -> Frames:
+        async with self._followers.waiting():
+            taken_by = await Inbox(self._audience).until_taken(output.thread_id, run_id, message_id)
+        if taken_by is None:
+            end = RunEnd(outcome="cancelled", reason="withdrawn")
+            yield b"".join(
+                output.encoded(RunStart(session_id=output.thread_id, run_id=run_id)) + output.encoded(end)
+            )
+            return
+        if taken_by != run_id and self._protocol.steered:
+            output.begin(self._protocol.steered(message_id))
+        else:
+            await self._begin_with_snapshot(output, taken_by, is_exact=True)
+        async with aclosing(self._followed(output, taken_by)) as frames:
             async for data in frames:
                 yield data
 
-    async def _followed(self, output: "_Output", run_id: str | None) -> _Frames:
-        async with aclosing(self._store.follow(output.thread_id, run_id=run_id, owner=self._scope)) as events:
-            async for cursor, event in events:
-                yield output.write(event, cursor) + await output.update(cursor)
+    async def _restored(self, output: Output) -> Frames:
+        if run_id := await self._begin_with_snapshot(output):
+            async with aclosing(self._followed(output, run_id)) as frames:
+                async for data in frames:
+                    yield data
+        else:  # the thread has only waiting messages, and a snapshot needs a run around it
+            start = RunStart(session_id=output.thread_id, run_id=new_id())
+            yield b"".join(output.encoded(start) + output.encoded(RunEnd(outcome="completed")))
 
-    async def _resumed(self, output: "_Output", given: str) -> _Frames:
-        thread_id, is_ready = output.thread_id, False
-        async with aclosing(self._store.follow(thread_id, cursor=given, owner=self._scope)) as events:
+    async def _followed(self, output: Output, run_id: str | None) -> Frames:
+        following = self._followers.follow(output.thread_id, run_id=run_id, owner=self._scope)
+        async with aclosing(following) as events:
             async for cursor, event in events:
-                if changes_branch(event) and self._protocol.catch_up:
-                    break
+                yield await output.send(event, cursor)
+
+    async def _watched(self, given: str | None, output: Output) -> Frames:
+        frames = self._resumed(output, given, wait=True) if given else self._restored(output)
+        while True:
+            async with aclosing(frames):
+                async for data in frames:
+                    yield data
+            frames = self._resumed(output, output.cursor, wait=True)
+
+    async def _resumed(self, output: Output, given: str | None, *, wait: bool = False) -> Frames:
+        following = self._followers.follow(output.thread_id, cursor=given, owner=self._scope, wait=wait)
+        async with aclosing(following) as events:
+            async for cursor, event in events:
                 if isinstance(event, RunStart):  # a later run, whose input this client has not seen
+                    is_in_step = not changes_branch(event)
                     output.begin(self._protocol.encoder(inputs=True))
-                elif not is_ready:  # not earlier, since a live cursor can be ahead of the store
-                    async for sent in self._store.replay(thread_id, until=given, owner=self._scope):
-                        output.skip(sent)
-                is_ready = True
-                yield output.write(event, cursor) + await output.update(cursor)
+                else:  # not earlier, since a live cursor can be ahead of the store
+                    is_in_step = given is None or await self._skip_to(output, given)
+                if self._protocol.catch_up and not is_in_step:
+                    break
+                given = None
+                yield await output.send(event, cursor)
             else:
                 return
-        # The client holds messages that have left the branch, and only a snapshot removes them.
+        # The client holds messages that the branch lacks, and only a snapshot removes them.
         async with aclosing(self._restored(output)) as frames:
             async for data in frames:
                 yield data
 
-    async def _begin_with_snapshot(self, output: "_Output", before_work_of: str = "") -> str | None:
-        """Readies the output for the thread's last run, and returns that run's id."""
+    async def _skip_to(self, output: Output, given: str) -> bool:
+        """Feeds the output what its client has. Returns False if that has a turn which was never stored."""
+        reached, run_id = Cursor(), None
+        async for sent in self._store.replay(output.thread_id, until=given, owner=self._scope):
+            run_id = sent.run_id if isinstance(sent, RunStart) else run_id
+            reached.advance(sent)
+            output.skip(sent)
+        runs = await self._store.runs(session_id=output.thread_id, run_id=run_id, owner=self._scope, limit=1)
+        if all(run.attempt == 1 for run in runs):
+            return True
+        output.doubt()  # a worker that died may have sent events that it never stored
+        return reached.has_turns_of(Cursor(given))
+
+    async def _begin_with_snapshot(
+        self, output: Output, before_work_of: str = "", *, is_exact: bool = False
+    ) -> str | None:
+        """Readies the output for the thread's last run, or with `is_exact` that very run. Returns its id."""
         kind, catch_up = self._protocol.snapshot, self._protocol.catch_up
         if not (kind and catch_up):
             return await self._last_run_id(output.thread_id)
+        waiting = await Inbox(self._audience).of(output.thread_id)  # first, or one could begin unseen
         folded = await self._threads.fold(output.thread_id, kind, before_work_of=before_work_of)
-        output.begin(catch_up(folded.fold))
+        if is_exact and folded.run_id != before_work_of:
+            folded = await self._threads.fold_before_work(output.thread_id, kind, before_work_of)
+        output.begin(catch_up(folded.fold, waiting), waiting)
         return folded.run_id
 
     async def _last_run_id(self, thread_id: str) -> str | None:
         return next((run.id for run in await self._threads.runs(thread_id=thread_id, limit=1)), None)
-
-
-class _Output:
-    """Turns the events of one response into frames, through the client's view."""
-
-    def __init__(self, audience: Audience, protocol: ChatProtocol, thread_id: str) -> None:
-        self.thread_id = thread_id
-        self._audience = audience
-        self._protocol = protocol
-        self.begin(protocol.encoder())
-
-    def begin(self, encoder: Encoder) -> None:
-        """Starts anew, for another run."""
-        self._encoder, self._viewer = encoder, self._audience.viewer()
-        self._has_sent = self._is_revised = self.is_outdated = False
-        self._open_turns: set[str] = set()
-
-    def encoded(self, event: Event) -> list[bytes]:
-        feed = self._encoder.feed
-        return [frame for shown in self._viewer.feed(event) for frame in feed(shown)]
-
-    def skip(self, event: Event) -> None:
-        """Takes an event that the client has already."""
-        self._has_sent = True
-        if type(event) is LlmResponse and event.private[-2:] == WITHDRAWN:  # the client saw it before that
-            event = event.model_copy(update={"private": event.private[:-2]})
-        self._note(event)
-        for shown in self._viewer.show([event]):
-            self._encoder.feed(shown)
-
-    def write(self, event: Event, cursor: str) -> bytes:
-        """Returns one event's frames. The last has the cursor as its id, so that resuming repeats none.
-
-        One id for a whole batch would cost less, but an `EventSource` that is cut off inside the batch would
-        then get its first events twice.
-        """
-        self._note(event)
-        if not (frames := self.encoded(event)):
-            return b""
-        self._has_sent = True
-        return b"%bid: %b\n%b" % (b"".join(frames[:-1]), cursor.encode(), frames[-1])
-
-    def _note(self, event: Event) -> None:
-        if type(event) is LlmResponse:
-            (self._open_turns.add if event.partial else self._open_turns.discard)(event.message_id)
-        # Until its first frame, the output waits for a snapshot that has the revised message.
-        self._is_revised |= type(event) is Revision and self._has_sent
-        # A snapshot would drop a message that is still being written.
-        self.is_outdated = self._is_revised and not self._open_turns
-
-    async def update(self, cursor: str) -> bytes:
-        """Returns the frames that correct the client's messages, if it holds one that was revised."""
-        if not (self.is_outdated and (kind := self._protocol.snapshot)) or self._viewer.error:
-            return b""
-        self._is_revised = self.is_outdated = False
-        return b"".join((await Threads(self._audience).fold_until(self.thread_id, kind, cursor)).frames())
-
-    async def until_failure(self, frames: _Frames) -> _Frames:
-        """Passes frames on. An error ends them as a failed run, since it is too late for a status."""
-        try:
-            async with aclosing(frames):
-                async for data in frames:
-                    yield data
-                    if self._viewer.error:
-                        return
-        except _READ_ERRORS as error:
-            refusal = as_refusal(error)
-            failure = Failure(
-                code=refusal.code, message=str(refusal), retryable=isinstance(error, StorageError)
-            )
-            encoder = self._encoder if self._has_sent else self._protocol.encoder()
-            yield b"".join(encoder.feed(RunEnd(outcome="failed", error=failure)))
 
 
 def _left_out_notice(run: Run) -> Custom:

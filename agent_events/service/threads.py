@@ -110,6 +110,13 @@ class Threads:
         await folded.add(events[:length])
         return folded.fold
 
+    async def fold_before_work(self, thread_id: str, kind: Callable[[], F], run_id: str) -> Folded[F]:
+        """Folds the current branch up to a run's input, however far the cache has read."""
+        session, audience = await self._session(thread_id), self._audience
+        folded, events = await audience.service.reader.begin(session, audience.view, kind)
+        await folded.add(_before_work(run_id, events))
+        return folded
+
     def feed(self, run: ThreadRun) -> "RunFeed":
         return RunFeed(self._audience, run)
 
@@ -194,7 +201,7 @@ class RunFeed:
     async def later(self) -> AsyncGenerator[Event]:
         """Yields the rest as it comes, up to the run's end."""
         audience, run = self._audience, self._run
-        events = audience.store.follow(
+        events = audience.service.followers.follow(
             run.thread_id, run_id=run.id, cursor=self._cursor, owner=audience.scope
         )
         async with aclosing(events):

@@ -12,7 +12,7 @@ from agent_events.storage.db.search_text import search_text
 
 OF_START = ("task_id", "author", "trace_id", "request_hash")
 """The columns of `runs` that are fields of `RunStart`."""
-OF_END = ("outcome", "history_hash", "error_code", "exception_type")
+OF_END = ("outcome", "history_hash", "cancel_reason", "error_code", "exception_type")
 TEXT_LENGTH = 2**21
 """Copies of long text are cut to this many characters, so that a huge turn is not held several times."""
 
@@ -81,7 +81,8 @@ def of_calls(turn: LlmResponse) -> list[dict[str, Any]]:
 
 
 def of_end(end: RunEnd) -> dict[str, Any]:
-    return {"outcome": end.outcome, "history_hash": end.history_hash, **_of_failure(end.error)}
+    fields = {"outcome": end.outcome, "history_hash": end.history_hash, "cancel_reason": end.reason}
+    return fields | _of_failure(end.error)
 
 
 def _of_failure(error: Failure | None) -> dict[str, Any]:

@@ -25,6 +25,7 @@ Work = Callable[[sa.Connection], T]
 Target = str | os.PathLike[str] | sa.URL | AsyncEngine
 
 CLOSE_SECONDS = 5
+_TOPICS = "agent_events.topics"
 
 
 class Lane(NamedTuple):
@@ -63,6 +64,8 @@ class Database(ABC):
         self.prices = Prices(settings.prices)
         self.settings = settings
         self.read_only = settings.read_only
+        self.on_topic: Callable[[str], None] = lambda _: None
+        """Gets the topics that this process has sent, since on SQLite and behind a pooler nothing listens."""
         self._is_open = False
         self._slots: dict[Lane, asyncio.Semaphore] = {}
         self._running: set[asyncio.Task[Any]] = set()
@@ -161,10 +164,14 @@ class Database(ABC):
 
     async def transact(self, work: Work[T], lane: Lane, timeout: float | None = None) -> T:
         """Makes one attempt, in the caller's task. The driver's errors become `StorageError`."""
+
+        def with_topics(connection: sa.Connection) -> tuple[T, Collection[str]]:
+            return work(connection), connection.info.pop(_TOPICS, ())
+
         async with self._slots[lane]:
             began = time.monotonic()
             try:
-                return await self._transact(work, lane.writes, timeout)
+                result, topics = await self._transact(with_topics, lane.writes, timeout)
             except Exception as error:
                 if not self._is_driver_error(error):
                     raise
@@ -179,6 +186,9 @@ class Database(ABC):
             finally:
                 if time.monotonic() - began > self.settings.lease / 2:
                     self._note_outage(lane)
+        for topic in topics:
+            self.on_topic(topic)
+        return result
 
     def _note_outage(self, lane: Lane) -> None:
         if lane is not SEARCHES:  # a slow search says nothing of the database's health
@@ -211,9 +221,9 @@ class Database(ABC):
     def lock_sessions(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
         """Locks sessions in the order of their ids. Every writer does this first, so none deadlocks."""
 
-    @abstractmethod
     def notify(self, connection: sa.Connection, topics: Collection[str]) -> None:
-        """Sends each topic to the listening processes, once the transaction commits."""
+        """Sends each topic to this process and to those that listen, once the transaction commits."""
+        connection.info.setdefault(_TOPICS, set()).update(topics)
 
     @abstractmethod
     async def listen(self, on_ready: Callable[[], None], on_topic: Callable[[str], None]) -> None:

@@ -87,6 +87,7 @@ class Postgres(Database):
         connection.execute(sa.select(ids).where(which).order_by(ids).with_for_update())
 
     def notify(self, connection: sa.Connection, topics: Collection[str]) -> None:
+        super().notify(connection, topics)
         if topics:
             connection.execute(_NOTIFY, {"channel": self._channel, "topics": list(topics)})
 

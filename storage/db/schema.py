@@ -122,6 +122,13 @@ class Tables:
             history_hash=Label,
             request_hash=Label,
             worker=Label,
+            agent=Label,
+            attempt=sa.Integer,
+            attempt_seq=sa.Integer,
+            failed_attempts=sa.Integer,
+            continuation=sa.Text,
+            reports_end=sa.Boolean,
+            cancel_reason=Label,
         )
         self.messages = self._table(
             "messages",
@@ -196,6 +203,35 @@ class Tables:
             tick=sa.Integer,
             message_id=Label,
             body=sa.Text,
+        )
+        self.inbox = self._table(
+            "inbox",
+            session_id=Plain,
+            run_id=Plain,
+            position=sa.Integer,
+            owner=sa.Text,
+            agent=Label,
+            input=sa.Text,
+            continuation=sa.Text,
+            steers=sa.Boolean,
+            is_held=sa.Boolean,
+            is_reply=sa.Boolean,
+            steered_run_id=Plain,
+            created_at=Moment,
+        )
+        self.jobs = self._table(
+            "jobs",
+            id=Plain,
+            kind=sa.Text,
+            agent=Label,
+            owner=sa.Text,
+            session_id=Plain,
+            details=sa.Text,
+            due_at=sa.Double,
+            holder=sa.Text,
+            failures=sa.Integer,
+            error=Label,
+            created_at=Moment,
         )
         self.values = self._table("agent_values", owner=sa.Text, space=sa.Text, key=sa.Text, value=sa.Text)
 

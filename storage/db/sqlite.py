@@ -48,9 +48,6 @@ class _SqliteDialect(Database):
     def lock_sessions(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
         pass
 
-    def notify(self, connection: sa.Connection, topics: Collection[str]) -> None:
-        pass
-
     async def listen(self, on_ready: Callable[[], None], on_topic: Callable[[str], None]) -> None:
         pass
 

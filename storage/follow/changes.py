@@ -13,10 +13,11 @@ from agent_events.errors import StorageError
 from agent_events.storage.db.backoff import Backoff
 from agent_events.storage.db.database import RUN_READS, Database
 from agent_events.storage.follow.pages import Page, Position, read_page
+from agent_events.storage.inbox import jobs
 from agent_events.storage.write import recovery
 
 CANCELS = ""
-"""The topic of requests to cancel a run. Every other topic is a session's id."""
+"""The topic of requests to cancel a run. Apart from that of the jobs, every other is a session's id."""
 
 _POLL_WHILE_LISTENING = 2.0
 
@@ -75,9 +76,12 @@ class Watcher:
         self._versions: dict[str, tuple[Any, ...]] = {}
         self._poll_now = asyncio.Event()
         self._is_needed = asyncio.Event()
-        self._is_listening = False
+        database.on_topic = self.wake
+        self.is_listening = False
         runs = database.tables.runs.c
-        self._cancelled = sa.select(runs.lease).where(runs.outcome.is_(None), runs.cancel_requested)
+        self._cancelled = sa.select(runs.lease, runs.cancel_reason).where(
+            runs.outcome.is_(None), runs.cancel_requested
+        )
 
     @contextmanager
     def watching(self, session_id: str) -> Iterator[Watch]:
@@ -105,10 +109,10 @@ class Watcher:
         self._poll_now, self._is_needed = asyncio.Event(), asyncio.Event()
         self._wake_all()
 
-    async def poll(self, has_runs: Callable[[], bool], cancel: Callable[[set[str]], None]) -> None:
-        """Polls for changes until cancelled. `cancel` gets the leases of the runs that were asked to stop."""
+    async def poll(self, has_runs: Callable[[], bool], cancel: Callable[[dict[str, str]], None]) -> None:
+        """Polls for changes until cancelled. `cancel` gets the reason for each lease that is to stop."""
         while True:
-            seconds = _POLL_WHILE_LISTENING if self._is_listening else self._database.settings.poll_interval
+            seconds = _POLL_WHILE_LISTENING if self.is_listening else self._database.settings.poll_interval
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._poll_now.wait()
@@ -118,16 +122,16 @@ class Watcher:
             try:
                 if has_runs():
                     cancel(await self._database.read(self._cancelled_leases, lane=RUN_READS))
-                if self._watches:
-                    await self._wake_changed()
+                if watched := list(self._watches.keys() - {jobs.TOPIC}):
+                    await self._wake_changed(watched)
             except StorageError:
                 self._wake_all()  # each follower meets the failure itself, and retries on its own
 
-    def _cancelled_leases(self, connection: sa.Connection) -> set[str]:
-        return set(connection.scalars(self._cancelled))
+    def _cancelled_leases(self, connection: sa.Connection) -> dict[str, str]:
+        return {row.lease: row.cancel_reason for row in connection.execute(self._cancelled)}
 
-    async def _wake_changed(self) -> None:
-        database, watched = self._database, list(self._watches)
+    async def _wake_changed(self, watched: list[str]) -> None:
+        database = self._database
         sessions, runs = database.tables.sessions, database.tables.runs
         # Every write renews its run's lease, so this also shows new rows in the journal.
         query = (
@@ -155,8 +159,9 @@ class Watcher:
             await backoff.wait()
 
     def _set_listening(self, is_listening: bool) -> None:
-        if is_listening != self._is_listening:
-            self._is_listening = is_listening
+        if is_listening != self.is_listening:
+            self.is_listening = is_listening
+            self.wake(jobs.TOPIC)
             self._poll_now.set()
 
     def _notified(self, topic: str) -> None:

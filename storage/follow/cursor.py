@@ -40,6 +40,11 @@ class Cursor:
         for name, *pairs in (turn.split(".") for turn in turns):
             self._turns[name] = {key: int(amount) for key, amount in (pair.split("-") for pair in pairs)}
 
+    @classmethod
+    def after(cls, run_id: str, events: int) -> "Cursor":
+        """Makes the cursor behind a run's first events, where no turn is open."""
+        return cls(f"{digest(run_id)}.{events}")
+
     def advance(self, event: Event) -> str:
         """Moves past the event, and returns the cursor that resumes after it."""
         if isinstance(event, LlmResponse) and event.partial:
@@ -72,15 +77,16 @@ class Cursor:
         """How many of the run's events have come, deltas aside, or None if its end has."""
         return self._events
 
+    def has_turns_of(self, other: "Cursor") -> bool:
+        """Tells whether every turn that is open at the other cursor is open here."""
+        return other._turns.keys() <= self._turns.keys()
+
     def is_in(self, run_id: str) -> bool:
         return self._run == digest(run_id)
 
     def seen_of(self, turn: LlmResponse) -> Amounts | None:
         """Returns how much of the turn has come, or None if it is not open here."""
         return self._turns.get(digest(turn.message_id))
-
-
-Place = Cursor
 
 
 def measure(delta: LlmResponse, amounts: Amounts) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from agent_events.core.failures import WORKER_LOST
 from agent_events.core.scope import EVERYONE
 from agent_events.events import Event, LlmResponse
 from agent_events.storage.db import event_rows
@@ -71,7 +72,7 @@ def read_page(connection: sa.Connection, database: Database, position: Position)
         # No writer may be there to close it, so show the ending that one would store.
         is_live = False
         if position.seq <= last and lost.last_seq >= lost.first_seq:
-            entries += recovery.ending(connection, database, lost, recovery.WORKER_LOST)
+            entries += recovery.ending(connection, database, lost, WORKER_LOST)
             last_seq = entries[-1].seq
     after_seq, tick = position.journal
     bounds = {"session": session_id, "after_seq": after_seq, "tick": tick, "last": last}
@@ -108,7 +109,7 @@ def _journal_query(tables: Tables) -> sa.Executable:
 def _lapsed_run(connection: sa.Connection, database: Database, session_id: str) -> sa.Row[Any] | None:
     runs = database.tables.runs
     query = sa.select(runs).where(runs.c.session_id == session_id, recovery.is_lapsed(database))
-    return connection.execute(query).first()
+    return connection.execute(query.where(runs.c.continuation.is_(None))).first()
 
 
 def _turns_that_end_later(

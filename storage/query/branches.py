@@ -15,7 +15,7 @@ from agent_events.storage.db.threads import (
 )
 from agent_events.storage.db.titles import title_of
 from agent_events.storage.records import StoredBranch
-from agent_events.storage.write import recovery
+from agent_events.storage.write import endings, recovery
 from agent_events.storage.write.claims import new_run
 
 
@@ -79,6 +79,7 @@ def switch(connection: sa.Connection, database: Database, name: Name, branch_id:
     event_rows.append(
         connection, database.tables, [Addition(session_id, start.run_id, session.owner, entries)]
     )
+    endings.follow_up(connection, database, in_session & (runs.c.id == start.run_id))
     database.notify(connection, [session_id])
     return session_id
 

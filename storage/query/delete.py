@@ -35,7 +35,7 @@ def delete_sessions(
     is_idle = ~sa.exists().where(runs.c.session_id == sessions.c.id, runs.c.outcome.is_(None))
     delete = sessions.delete().where(database.among(sessions.c.id, ids), is_idle, *which)
     deleted = list(connection.scalars(delete.returning(sessions.c.id)))
-    for table in (runs, tables.messages, tables.tool_calls, tables.events, tables.journal):
+    for table in (runs, tables.messages, tables.tool_calls, tables.events, tables.journal, tables.inbox):
         connection.execute(table.delete().where(database.among(table.c.session_id, deleted)))
     database.notify(connection, deleted)
     return deleted

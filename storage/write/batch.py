@@ -6,14 +6,16 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from agent_events.core import failures
-from agent_events.errors import StorageError
+from agent_events.errors import LeaseLost, StorageError
+from agent_events.events import RunEnd, RunStart
+from agent_events.runs.store_protocol import HandOver
 from agent_events.storage.db import bulk, event_rows
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Addition
 from agent_events.storage.db.threads import (
     Session,
 )
-from agent_events.storage.write import recovery
+from agent_events.storage.write import endings, recovery
 from agent_events.storage.write.claims import Claim, Version, claim_all, version_of
 from agent_events.storage.write.pending import Batch
 
@@ -33,7 +35,8 @@ class Write(NamedTuple):
     is_retry: bool
     """Whether an earlier attempt may have stored some of the batch."""
     is_last: bool
-    """Whether the run is to be closed as failed if the batch does not end it."""
+    """Whether the worker lets the run go. If the batch does not end it, it is handed over or else fails."""
+    hand_over: HandOver | None = None
 
     def is_meant_for(self, verdict: Session | Exception) -> bool:
         """Whether the batch continues the session as the transaction found it."""
@@ -54,8 +57,7 @@ def write_all(connection: sa.Connection, database: Database, writes: Sequence[Wr
             additions[write.claim] = addition
     held = _update_runs(connection, database, additions)
     for claim in [claim for claim in additions if claim.lease not in held]:
-        del additions[claim]
-        verdicts[claim] = StorageError("The run lost its lease, and another process has closed it.")
+        verdicts[claim] = _lost_lease(connection, database, additions.pop(claim))
     changed = [addition for addition in additions.values() if addition.entries]
     event_rows.append_rows(connection, database.tables, changed, database.prices)
     stored = [
@@ -64,13 +66,45 @@ def write_all(connection: sa.Connection, database: Database, writes: Sequence[Wr
         if write.is_meant_for(verdicts[write.claim])
     ]
     _write_journal(connection, database.tables.journal, stored)
-    if leaving := [write.claim.lease for write in writes if write.is_last]:
-        unended = database.among(database.tables.runs.c.lease, leaving)
-        recovery.close_runs(connection, database, unended, failures.storage_failure(StorageError()))
+    _update_queue(connection, database, additions)
+    _let_go(connection, database, [write for write in writes if write.is_last])
     database.notify(
         connection, [session_id for session_id, batch in stored if batch.entries or batch.journal]
     )
     return verdicts
+
+
+def _lost_lease(connection: sa.Connection, database: Database, addition: Addition) -> StorageError:
+    runs = database.tables.runs.c
+    query = sa.select(runs.outcome, runs.attempt).filter_by(
+        session_id=addition.session_id, id=addition.run_id
+    )
+    if (run := connection.execute(query).first()) and (run.outcome is None or run.attempt > 1):
+        return LeaseLost("The run lost its lease, and has gone to another worker.")
+    return StorageError("The run lost its lease, and another process has closed it.")
+
+
+def _update_queue(connection: sa.Connection, database: Database, additions: Mapping[Claim, Addition]) -> None:
+    """Deletes the waiting messages that have become runs, and follows up the runs that have ended."""
+    begun, ended = [], []
+    for claim, (session_id, run_id, _, entries) in additions.items():
+        if entries and claim.terms.is_waiting and isinstance(entries[0].event, RunStart):
+            begun.append({"session_id": session_id, "run_id": run_id})
+        if entries and isinstance(entries[-1].event, RunEnd):
+            ended.append(claim.lease)
+    bulk.delete(connection, database.tables.inbox, begun)
+    if ended:
+        endings.follow_up(connection, database, database.among(database.tables.runs.c.lease, ended))
+
+
+def _let_go(connection: sa.Connection, database: Database, writes: Sequence[Write]) -> None:
+    for hand_over in {write.hand_over for write in writes}:
+        leases = [write.claim.lease for write in writes if write.hand_over == hand_over]
+        which = database.among(database.tables.runs.c.lease, leases)
+        if hand_over:
+            recovery.release_runs(connection, database, which, is_clean=hand_over == "between_steps")
+        else:
+            recovery.close_runs(connection, database, which, failures.storage_failure(StorageError()))
 
 
 def _lock_and_claim(connection: sa.Connection, database: Database, writes: Sequence[Write]) -> Verdicts:

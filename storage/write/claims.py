@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from agent_events.errors import ConflictError, SessionBusy
+from agent_events.errors import ConflictError, NotFoundError, SessionBusy
+from agent_events.runs.store_protocol import Terms
 from agent_events.storage.db import bulk, event_rows, threads
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.threads import (
@@ -26,6 +27,7 @@ class Claim(NamedTuple):
     name: Name
     run_id: str
     lease: str
+    terms: Terms = Terms()
 
 
 def version_of(session: Session) -> Version:
@@ -55,23 +57,54 @@ def claim_all(
     at, worker = event_rows.now(), this_worker()
     taken = threads.take(connection, database, {claim.name: (claim.name.id, at) for claim in claims}, held)
     sessions = {claim: taken[claim.name] for claim in claims}
+    decided = {
+        claim: verdict
+        for claim, session in sessions.items()
+        if (verdict := _from_the_queue(connection, database, claim, session))
+    }
     rows = [
         new_run(session.id, claim.run_id, session.owner, session.last_seq, at)
         | {"lease": claim.lease, "worker": worker}
+        | {name: getattr(claim.terms, name) for name in ("agent", "reports_end", "continuation")}
         for claim, session in sessions.items()
+        if claim not in decided
     ]
     inserted = bulk.upsert(connection, database.tables.runs, rows, "ON CONFLICT DO NOTHING", ["lease"])
     granted = {lease for (lease,) in inserted}
-    return {
+    return decided | {
         claim: session if claim.lease in granted else _after_conflict(connection, database, claim, session)
         for claim, session in sessions.items()
+        if claim not in decided
     }
+
+
+def _from_the_queue(
+    connection: sa.Connection, database: Database, claim: Claim, session: Session
+) -> Session | Exception | None:
+    """Takes a run over, or refuses work that has left the queue. With None, the run is to be inserted."""
+    runs, inbox, attempt = database.tables.runs, database.tables.inbox, claim.terms.attempt
+    this_run = {"session_id": session.id, "id": claim.run_id}
+    is_ours = runs.c.lease == claim.lease  # an earlier try landed after all
+    if attempt > 1:
+        is_free = runs.c.lease.is_(None) & (runs.c.attempt == attempt - 1)
+        update = runs.update().filter_by(**this_run, outcome=None).where(is_free | is_ours)
+        taken = update.values(lease=claim.lease, worker=this_worker(), attempt=attempt)
+        if connection.execute(taken).rowcount:
+            return session
+    elif claim.terms.is_waiting:
+        waits = sa.exists().where(inbox.c.session_id == session.id, inbox.c.run_id == claim.run_id)
+        if connection.scalar(sa.select(waits | sa.exists().where(is_ours))):
+            return None
+    else:
+        return None
+    recovery.delete_if_empty(connection, database, session.id)
+    return NotFoundError(f"The run {claim.run_id!r} no longer waits for a worker.")
 
 
 def _after_conflict(
     connection: sa.Connection, database: Database, claim: Claim, session: Session
 ) -> Session | Exception:
-    """Finds out which run is in the claim's way, and closes it if its worker is gone."""
+    """Finds out which run is in the claim's way, and takes it from its worker if that is gone."""
     runs, session_id = database.tables.runs.c, session.id
     seconds_left = (runs.lease_expires - database.clock()).label("seconds_left")
     query = sa.select(runs.id, runs.lease, runs.worker, runs.first_seq, seconds_left)
@@ -83,5 +116,6 @@ def _after_conflict(
     if recovery.close_abandoned(connection, database, runs.session_id == session_id):
         return claim_all(connection, database, [claim])[claim]
     # Another worker may have died unseen. If it has, the session is free once the lease has lapsed.
-    retry_after = None if live.worker == this_worker() else max(math.ceil(live.seconds_left), 1)
+    is_elsewhere = live.lease and live.worker != this_worker()
+    retry_after = max(math.ceil(live.seconds_left), 1) if is_elsewhere else None
     return SessionBusy(f"The session {claim.name.id!r} has an active run, {live.id!r}.", retry_after)

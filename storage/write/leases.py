@@ -1,4 +1,4 @@
-"""Renews our runs' leases, and closes the runs that other workers have abandoned."""
+"""Renews our runs' leases, and releases the runs that other workers have abandoned."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,14 +9,12 @@ from agent_events.storage.db.database import RUN_READS, Database
 from agent_events.storage.write import recovery
 
 _RENEWALS_PER_LEASE = 6
+_MAX_SECONDS_TO_NOTICE = 1
 
 
 class Leases:
-    """`on_change` gets the id of each session whose run was closed."""
-
-    def __init__(self, database: Database, on_change: Callable[[str], None]) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._on_change = on_change
         self._interval = database.settings.lease / _RENEWALS_PER_LEASE
 
     async def keep_renewing(self, renew: Callable[[], None]) -> None:
@@ -26,7 +24,7 @@ class Leases:
 
     async def keep_closing_abandoned(self) -> None:
         while True:
-            await asyncio.sleep(self._interval)
+            await asyncio.sleep(min(self._interval, _MAX_SECONDS_TO_NOTICE))
             await self.close_abandoned()
 
     async def close_abandoned(self) -> None:
@@ -36,9 +34,6 @@ class Leases:
             if await database.read(partial(recovery.abandoned_sessions, database=database), lane=RUN_READS):
                 close = partial(recovery.close_abandoned, database=database)
                 for session_id in await database.write(close, timeout=database.settings.commit_timeout):
-                    logger.warning(
-                        "The live run of the session %r lost its worker, and was closed.", session_id
-                    )
-                    self._on_change(session_id)
+                    logger.warning("The live run of the session %r lost its worker.", session_id)
         except Exception as error:
             logger.warning("Abandoned runs could not be closed. %s", error)

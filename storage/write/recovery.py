@@ -1,22 +1,31 @@
-"""Closes the runs whose workers are gone."""
+"""Deals with the runs whose workers are gone: each waits for another worker, or is closed.
+
+A run that waits has no lease. Its `lease_expires` is then the time at which it is given up.
+"""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
 
-from agent_events.core import failure_codes
 from agent_events.core.deltas import OpenTurns
+from agent_events.core.failures import WORKER_LOST
 from agent_events.errors import StorageError
-from agent_events.events import Failure, RunEnd
+from agent_events.events import Event, Failure, LlmResponse, RunEnd, Step, ToolResult
 from agent_events.storage.db import event_rows
 from agent_events.storage.db.bodies import from_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Addition, Entry
 from agent_events.storage.db.part_order import PartOrder
+from agent_events.storage.inbox import jobs
+from agent_events.storage.write import endings
 from agent_events.storage.write.workers import has_died
 
-WORKER_LOST = failure_codes.failure("worker_lost", "The run's worker stopped before the run ended.")
+MAX_FAILED_ATTEMPTS = 3
+"""How many workers in a row may go with no step finished."""
+MAX_SECONDS_WITH_NO_WORKER = 3600
+_ENTRIES_TO_JUDGE = 100
 
 
 def is_lapsed(database: Database) -> sa.ColumnElement[bool]:
@@ -41,8 +50,8 @@ def abandoned_sessions(
 def close_abandoned(
     connection: sa.Connection, database: Database, *which: sa.ColumnElement[bool]
 ) -> list[str]:
-    """Closes the runs that `abandoned_sessions` finds, and returns their sessions' ids."""
-    return close_runs(connection, database, _is_abandoned(connection, database, *which))
+    """Releases the runs that `abandoned_sessions` finds, and returns their sessions' ids."""
+    return release_runs(connection, database, _is_abandoned(connection, database, *which))
 
 
 def _is_abandoned(
@@ -51,11 +60,17 @@ def _is_abandoned(
     runs = database.tables.runs.c
     is_live = sa.and_(runs.outcome.is_(None), *which)
     dead = list(filter(has_died, connection.scalars(sa.select(runs.worker).where(is_live).distinct())))
-    return is_live & (is_lapsed(database) | database.among(runs.worker, dead))
+    is_stopped = runs.lease.is_(None) & runs.cancel_requested
+    return is_live & (is_lapsed(database) | database.among(runs.worker, dead) | is_stopped)
 
 
-def ending(connection: sa.Connection, database: Database, run: sa.Row[Any], failure: Failure) -> list[Entry]:
-    """Makes the entries that close a run: a failed final from the journal of each open turn, and its end."""
+def ending(
+    connection: sa.Connection, database: Database, run: sa.Row[Any], failure: Failure | None
+) -> list[Entry]:
+    """Makes the entries that close a run: a final from the journal of each open turn, and its end.
+
+    With no `failure`, they are cancelled.
+    """
     journal = database.tables.journal.c
     rows = connection.execute(
         sa.select(journal.after_seq, journal.tick, journal.body)
@@ -74,42 +89,114 @@ def ending(connection: sa.Connection, database: Database, run: sa.Row[Any], fail
         Entry.of(seq, final, orders[final.message_id].marks)
         for seq, final in enumerate(turns.end(failure), run.last_seq + 1)
     ]
-    return [*entries, Entry.of(run.last_seq + len(entries) + 1, RunEnd(outcome="failed", error=failure))]
+    end = (
+        RunEnd(outcome="failed", error=failure)
+        if failure
+        else RunEnd(outcome="cancelled", reason=run.cancel_reason)
+    )
+    return [*entries, Entry.of(run.last_seq + len(entries) + 1, end)]
 
 
 def close_runs(
+    connection: sa.Connection, database: Database, which: sa.ColumnElement[bool], failure: Failure
+) -> list[str]:
+    """Ends those live runs as failed. Returns their sessions' ids."""
+    return _take_leases(connection, database, which, lambda run: _close(connection, database, run, failure))
+
+
+def release_runs(
+    connection: sa.Connection, database: Database, which: sa.ColumnElement[bool], *, is_clean: bool = False
+) -> list[str]:
+    """Leaves those live runs to another worker, and closes any that must not go on.
+
+    `is_clean` says that their worker cut no work short. Returns their sessions' ids.
+    """
+
+    def release(run: sa.Row[Any]) -> None:
+        has_advanced = is_clean or _has_finished_a_step(connection, database, run)
+        failed_attempts = 0 if has_advanced else run.failed_attempts + 1
+        now = connection.execute(sa.select(database.clock())).scalar_one()
+        given_up_at = min(run.lease_expires, now) + MAX_SECONDS_WITH_NO_WORKER
+        if run.continuation and run.cancel_requested:
+            _close(connection, database, run, None)
+        elif run.continuation and run.lease and failed_attempts < MAX_FAILED_ATTEMPTS and now < given_up_at:
+            _leave_to_another(connection, database, run, failed_attempts, given_up_at)
+        else:
+            _close(connection, database, run, WORKER_LOST)
+
+    return _take_leases(connection, database, which, release)
+
+
+def _take_leases(
     connection: sa.Connection,
     database: Database,
     which: sa.ColumnElement[bool],
-    failure: Failure = WORKER_LOST,
+    settle: Callable[[sa.Row[Any]], None],
 ) -> list[str]:
-    """Ends those live runs as failed and takes their leases away. Returns their sessions' ids."""
-    tables = database.tables
-    runs, sessions, journal = tables.runs, tables.sessions, tables.journal
+    """Locks those live runs, and takes them from their workers. One that never started is deleted."""
+    runs, journal = database.tables.runs, database.tables.journal
     live = sa.select(runs).where(runs.c.outcome.is_(None), which)
-    database.lock_sessions(connection, sessions.c.id.in_(live.with_only_columns(runs.c.session_id)))
-    closing = connection.execute(live.with_for_update()).all()
-    for run in closing:
-        this_run = (runs.c.session_id == run.session_id, runs.c.id == run.id)
-        if run.last_seq < run.first_seq:  # it never started
-            connection.execute(runs.delete().where(*this_run))
+    database.lock_sessions(
+        connection, database.tables.sessions.c.id.in_(live.with_only_columns(runs.c.session_id))
+    )
+    taken = connection.execute(live.with_for_update()).all()
+    for run in taken:
+        if run.last_seq < run.first_seq:
+            connection.execute(runs.delete().where(_is_run(database, run)))
             delete_if_empty(connection, database, run.session_id)
             continue
-        entries = ending(connection, database, run, failure)
-        event_rows.append(connection, tables, [Addition(run.session_id, run.id, run.owner, entries)])
-        connection.execute(runs.update().where(*this_run).values(lease=None))
-        connection.execute(
-            journal.delete().where(
-                journal.c.session_id == run.session_id, journal.c.after_seq >= run.first_seq
-            )
-        )
-    session_ids = [run.session_id for run in closing]
+        settle(run)
+        connection.execute(runs.update().where(_is_run(database, run)).values(lease=None))
+        its_deltas = journal.c.session_id == run.session_id, journal.c.after_seq >= run.first_seq
+        connection.execute(journal.delete().where(*its_deltas))
+    session_ids = [run.session_id for run in taken]
     database.notify(connection, session_ids)
     return session_ids
 
 
+def _is_run(database: Database, run: sa.Row[Any]) -> sa.ColumnElement[bool]:
+    runs = database.tables.runs.c
+    return sa.and_(runs.session_id == run.session_id, runs.id == run.id)
+
+
+def _close(connection: sa.Connection, database: Database, run: sa.Row[Any], failure: Failure | None) -> None:
+    entries = ending(connection, database, run, failure)
+    event_rows.append(connection, database.tables, [Addition(run.session_id, run.id, run.owner, entries)])
+    endings.follow_up(connection, database, _is_run(database, run))
+
+
+def _leave_to_another(
+    connection: sa.Connection, database: Database, run: sa.Row[Any], failed_attempts: int, given_up_at: float
+) -> None:
+    *cut_turns, _ = ending(connection, database, run, WORKER_LOST)
+    event_rows.append(connection, database.tables, [Addition(run.session_id, run.id, run.owner, cut_turns)])
+    waiting = database.tables.runs.update().where(_is_run(database, run))
+    connection.execute(
+        waiting.values(
+            worker=None, lease_expires=given_up_at, failed_attempts=failed_attempts, attempt_seq=run.last_seq
+        )
+    )
+    jobs.add(connection, database, [jobs.Job(jobs.ADVANCE, run.agent, run.owner, run.session_id)])
+
+
+def _has_finished_a_step(connection: sa.Connection, database: Database, run: sa.Row[Any]) -> bool:
+    """Tells whether the run's latest worker has stored any finished work."""
+    after = max(run.attempt_seq or run.first_seq, run.last_seq - _ENTRIES_TO_JUDGE)
+    entries = event_rows.read(connection, database.tables, run.session_id, after, run.last_seq)
+    return any(_is_finished_work(entry.event) for entry in entries)
+
+
+def _is_finished_work(event: Event) -> bool:
+    match event:
+        case LlmResponse(is_input=False):
+            return event.finish_reason not in ("error", "cancelled")
+        case ToolResult(is_input=False):
+            return not event.is_error
+    return isinstance(event, Step) and event.finished
+
+
 def delete_if_empty(connection: sa.Connection, database: Database, session_id: str) -> None:
-    """Deletes a session that has no run, since a claim that came to nothing must leave no trace."""
-    sessions, runs = database.tables.sessions, database.tables.runs
-    is_empty = (sessions.c.last_seq == 0) & ~sa.exists().where(runs.c.session_id == session_id)
-    connection.execute(sessions.delete().where(sessions.c.id == session_id, is_empty))
+    """Deletes a session with no run and no waiting message. What came to nothing must leave no trace."""
+    tables = database.tables
+    has_none = [~sa.exists().where(table.c.session_id == session_id) for table in (tables.runs, tables.inbox)]
+    connection.execute(tables.sessions.delete().filter_by(id=session_id, last_seq=0).where(*has_none))

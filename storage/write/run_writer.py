@@ -1,6 +1,7 @@
 """One live run's side of the store."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -8,8 +9,9 @@ from agent_events.core import failures
 from agent_events.errors import StorageError
 from agent_events.events import Event, LlmResponse, RunEnd
 from agent_events.history.session_state import SessionState
-from agent_events.runs.store_protocol import as_failed, needs_commit
+from agent_events.runs.store_protocol import HandOver, as_failed, needs_commit
 from agent_events.storage.db.threads import Session
+from agent_events.storage.settings import Settings
 from agent_events.storage.write.batch import Write
 from agent_events.storage.write.claims import Claim, Version, version_of
 from agent_events.storage.write.pending import Pending
@@ -23,8 +25,8 @@ class RunWriter:
         self,
         claim: Claim,
         queue: WriteQueue,
-        max_backlog: int,
-        on_cancel: Callable[[], None],
+        settings: Settings,
+        on_cancel: Callable[[str], None],
         on_lost: Callable[[StorageError], None],
     ) -> None:
         self.claim = claim
@@ -42,7 +44,7 @@ class RunWriter:
         """Whether nothing more will be written."""
         self.seconds_waited = 0.0
         self._queue = queue
-        self._max_backlog = max_backlog
+        self._settings = settings
         self._on_lost = on_lost
         self._assumed: Version | Literal[False] = False
         self._is_recording = True
@@ -50,6 +52,10 @@ class RunWriter:
         self._is_queued = False
         self._is_in_doubt = False
         """Whether a write was taken and not confirmed."""
+        self._hand_over: HandOver | None = None
+        self._sent_at = self._renewed_at = 0.0
+        """When the latest write began, and the latest that renewed the lease."""
+        self._has_news = asyncio.Event()
         self._waiter: tuple[asyncio.Future[None], Callable[[], bool]] | None = None
 
     # Before the run starts
@@ -98,7 +104,7 @@ class RunWriter:
         try:
             if type(event) is LlmResponse and event.partial:
                 self.pending.add_delta(event)
-            elif self.pending.backlog > self._max_backlog and not needs_commit(event):
+            elif self.pending.backlog > self._settings.max_backlog and not needs_commit(event):
                 self.lose(
                     StorageError("The run's events passed max_backlog while they waited for the database.")
                 )
@@ -118,10 +124,23 @@ class RunWriter:
         pending, seq = self.pending, self.pending.seq
         return self._write_and_wait(lambda: pending.confirmed_seq >= seq)
 
-    def release(self) -> None:
-        self.is_released, self._is_recording = True, False
+    async def confirm_lease(self) -> None:
+        # The database's clock renewed the lease after that write began, so ours need only measure a span.
+        while (
+            not (self.error or self.is_done)
+            and time.monotonic() - self._renewed_at > self._settings.lease / 2
+        ):
+            self._has_news.clear()
+            self._queue.write_now(self.claim)
+            await self._has_news.wait()
+        if self.error:
+            raise self.error
+
+    def release(self, hand_over: HandOver | None = None) -> None:
+        self.is_released, self._is_recording, self._hand_over = True, False, hand_over
         if not self._has_started:
             self.pending.reset(self.pending.confirmed_seq)
+            self._hand_over = "in_a_step" if self.claim.terms.attempt > 1 else None
         if not self.is_done:
             self._queue.write_now(self.claim)
 
@@ -129,8 +148,9 @@ class RunWriter:
 
     def next_write(self) -> Write:
         is_retry, self._is_in_doubt, self._is_queued = self._is_in_doubt, True, False
+        self._sent_at, batch = time.monotonic(), self.pending.batch()
         return Write(
-            self.claim, self.granted, self._assumed, self.pending.batch(), is_retry, self.is_released
+            self.claim, self.granted, self._assumed, batch, is_retry, self.is_released, self._hand_over
         )
 
     def is_current(self, write: Write) -> bool:
@@ -142,7 +162,7 @@ class RunWriter:
         if not isinstance(verdict, Session):
             self.refuse(verdict)
             return
-        self.granted = verdict
+        self.granted, self._renewed_at = verdict, self._sent_at
         if not write.is_meant_for(verdict):
             self.pending.reset(verdict.last_seq)
             self._is_in_doubt = False
@@ -193,6 +213,7 @@ class RunWriter:
         return future
 
     def _wake(self) -> None:
+        self._has_news.set()
         if self._waiter is None:
             return
         future, is_reached = self._waiter

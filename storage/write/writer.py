@@ -1,7 +1,7 @@
 """One task that writes for all of a process's live runs, many in one commit."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -26,15 +26,14 @@ class _Outdated(Exception):
 
 
 class Writer:
-    """Starts runs, and stores what they record. `on_change` gets the id of each session that it wrote to."""
+    """Starts runs, and stores what they record."""
 
-    def __init__(self, database: Database, on_change: Callable[[str], None]) -> None:
+    def __init__(self, database: Database) -> None:
         self.runs: dict[Claim, RunWriter] = {}
         self.last_error = ""
         """Why writes are waiting for the database, if they are."""
         self._database = database
         self._settings = database.settings
-        self._on_change = on_change
         self._queue = WriteQueue(database.settings.flush_interval)
         self._cache = SessionCache(database)
         self._commits = 0
@@ -44,14 +43,15 @@ class Writer:
         self,
         claim: Claim,
         opener: Opener,
-        on_cancel: Callable[[], None],
+        on_cancel: Callable[[str], None],
         on_lost: Callable[[StorageError], None],
     ) -> RunWriter:
         """Does what `SessionStore.begin` says."""
-        run = self.runs[claim] = RunWriter(claim, self._queue, self._settings.max_backlog, on_cancel, on_lost)
+        run = self.runs[claim] = RunWriter(claim, self._queue, self._settings, on_cancel, on_lost)
         session, loaded = self._cache.peek(claim.name), None
-        with suppress(Exception):  # the real session decides whether the input is wrong
-            run.assume(session.version, session.state.seq, opener(session.state))
+        if claim.terms.attempt == 1:
+            with suppress(Exception):  # the real session decides whether the input is wrong
+                run.assume(session.version, session.state.seq, opener(session.state))
         try:
             stored = await run.claim_session()
             if run.is_assumption_right:
@@ -122,8 +122,6 @@ class Writer:
             run.settle(write, verdicts[run.claim])
             if run.is_done:
                 self._forget(run)
-            if run.granted:
-                self._on_change(run.granted.id)
 
     def _give_up(self, run: RunWriter, error: StorageError) -> None:
         logger.error("The run %r cannot be stored: %s", run.claim.run_id, error)
@@ -167,10 +165,11 @@ class Writer:
         for claim in self.runs:
             self._queue.write_now(claim)
 
-    def cancel(self, leases: Collection[str]) -> None:
-        for run in list(self.runs.values()) if leases else ():
-            if run.claim.lease in leases and not run.is_released:
-                run.on_cancel()
+    def cancel(self, reasons: Mapping[str, str]) -> None:
+        """Stops the runs that have these leases."""
+        for run in list(self.runs.values()) if reasons else ():
+            if run.claim.lease in reasons and not run.is_released:
+                run.on_cancel(reasons[run.claim.lease])
 
     async def drain(self) -> None:
         """Fails the runs that are still live, and waits up to `commit_timeout` for all to be written."""

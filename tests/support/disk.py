@@ -23,5 +23,8 @@ class FillingDisk:
         asyncio.get_running_loop().call_soon(commit.set_exception, StorageError("The disk is full."))
         return commit
 
-    def release(self):
+    async def confirm_lease(self):
+        pass
+
+    def release(self, hand_over):
         pass

@@ -17,6 +17,7 @@ from agent_events.errors import StreamFault
 from agent_events.events import LlmResponse
 from agent_events.http.client import Body, HttpClient, UpstreamRefusal, silence
 from agent_events.http.retries import backoff
+from agent_events.runs.loose_ends import worker_lost
 from agent_events.translators.a2a.decoder.frames import LIVE_STATES, WAITING_STATES, payload_of
 from agent_events.translators.a2a.endpoint import Endpoint
 from agent_events.translators.a2a.remote_task import RemoteTask
@@ -40,6 +41,8 @@ class A2aRemote:
 
     async def answer(self, exchange: Exchange) -> LlmResponse:
         task = RemoteTask(exchange)
+        if exchange.run.attempt > 1 and not (task.is_taken_over or exchange.is_subagent):
+            raise worker_lost()  # the message may have arrived, and its task is unknown
         # A task gets one reply, so that one which the remote has lost cannot block the thread.
         if task.id and not task.is_taken_over:
             await exchange.remember(context_id=task.context_id)
@@ -53,7 +56,8 @@ class A2aRemote:
                 task.id = None
         finally:
             # No run will follow this task any more, and a closed connection does not stop it.
-            if task.id and task.state in (*LIVE_STATES, *WAITING_STATES):
+            is_followed = exchange.run.is_leaving and not exchange.is_subagent
+            if task.id and task.state in (*LIVE_STATES, *WAITING_STATES) and not is_followed:
                 await cancel_remotely(self._cancel(task.id))
         if final.error:
             self._endpoint = None  # the card may have changed

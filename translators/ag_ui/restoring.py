@@ -1,6 +1,6 @@
 """A thread as one run that brings any client up to date, whatever it holds already."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ag_ui import core as ag
@@ -23,6 +23,7 @@ from agent_events.events import (
     is_delta,
 )
 from agent_events.history.session_state import Branch
+from agent_events.service.records import Waiting
 from agent_events.translators.ag_ui.encoder import AgUiEncoder, frame
 from agent_events.translators.ag_ui.transcript import ClientMessages
 from agent_events.translators.ag_ui.translator import is_current
@@ -73,20 +74,20 @@ class ThreadSnapshot:
             self._has_other_state |= isinstance(event, StateSnapshot | StatePatch)
         self._other_roles |= transcript.roles
 
-    def frames(self) -> list[bytes]:
-        messages = b",".join(self.transcript.encoded())
+    def frames(self, waiting: Sequence[Waiting] = ()) -> list[bytes]:
+        messages = b",".join(self.transcript.encoded() + list(map(dump, self.transcript.waiting(waiting))))
         return [
             *map(frame, self._clearing()),
             b'data: {"type":"MESSAGES_SNAPSHOT","messages":[%b]}\n\n' % messages,
         ]
 
-    def encoder(self) -> "_RestoringEncoder":
-        frames = self.frames()
+    def encoder(self, waiting: Sequence[Waiting] = ()) -> "_RestoringEncoder":
+        frames = self.frames(waiting)
         if self.state is not None or self._has_other_state:
             frames.append(frame(ag.StateSnapshotEvent(snapshot={} if self.state is None else self.state)))
         frames += (frame(event) for events in self.transcript.subagents.values() for event in events)
         interrupts = dict(self._branch.open_interrupts)
-        return _RestoringEncoder(self._version, frames, self._events_of_last_run, interrupts)
+        return _RestoringEncoder(self._version, frames, self._events_of_last_run or 1, interrupts)
 
     def _clearing(self) -> list[ag.BaseEvent]:
         """Empties the client's list, because a snapshot would leave known messages in their old order."""

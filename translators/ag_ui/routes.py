@@ -1,5 +1,6 @@
 """The AG-UI routes that run an agent and stream a thread."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
+from agent_events.core.ids import new_id
 from agent_events.errors import NothingNew, RequestError
 from agent_events.history.reconcile import ParentId
 from agent_events.http.responses import json_response
@@ -20,6 +22,7 @@ from agent_events.translators.ag_ui.restoring import ThreadSnapshot
 from agent_events.translators.ag_ui.thread_routes import THREAD, Paging
 from agent_events.translators.ag_ui.transcript import ClientMessages
 from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION, is_current
+from agent_events.translators.shared.waiting import withdraw
 
 SNAPSHOTS = {version: partial(ThreadSnapshot, version) for version in (PROTOCOL_VERSION, None)}
 
@@ -29,6 +32,8 @@ def routes(policy: Policy) -> list[BaseRoute]:
         ClientRoute("POST", "/ag-ui", run_agent),
         ClientRoute("GET", f"{THREAD}/events", _events),
         ClientRoute("GET", f"{THREAD}/messages", _messages),
+        ClientRoute("GET", f"{THREAD}/waiting", _waiting),
+        ClientRoute("DELETE", f"{THREAD}/waiting/{{run_id:path}}", withdraw),
         ClientRoute("POST", f"{THREAD}/cancel", _cancel),
         *thread_routes.routes(),  # last, since a thread's id may hold slashes
     ]
@@ -44,6 +49,9 @@ def chat_protocol(protocol_version: str | None) -> ChatProtocol:
 async def run_agent(client: Client, http: Request) -> Response:
     """Starts the run that a `RunAgentInput` asks for, and streams it."""
     body = await client.body(http)
+    is_async = "respond-async" in re.split(r"[\s,;]+", ",".join(http.headers.getlist("prefer")).lower())
+    if is_async and body.get("runId") is None:
+        body["runId"] = new_id()
     ids = body.get("threadId"), body.get("runId"), body.get("protocolVersion") or "0"
     if not isinstance(body.get("messages"), list):
         raise RequestError("messages must be a list.")
@@ -58,9 +66,16 @@ async def run_agent(client: Client, http: Request) -> Response:
             protocol,
             run_id=body["runId"],
             parent_message_id=_parent_message_id(body),
+            accepted=partial(_accepted, thread_id) if is_async else None,
         )
     except NothingNew:  # a retry, or another tab was first: the client gets the thread and the outcome
         return await client.streams(protocol).restore(thread_id)
+
+
+def _accepted(thread_id: str, run_id: str) -> Response:
+    return json_response(
+        {"threadId": thread_id, "runId": run_id}, 202, {"preference-applied": "respond-async"}
+    )
 
 
 def _parent_message_id(body: dict[str, Any]) -> ParentId:
@@ -73,18 +88,25 @@ def _parent_message_id(body: dict[str, Any]) -> ParentId:
 
 async def _events(client: Client, http: Request) -> Response:
     thread_id, streams = http.path_params["thread_id"], client.streams(chat_protocol(_version(http)))
+    wait = http.query_params.get("wait") == "true"
     if cursor := http.headers.get("last-event-id") or http.query_params.get("after"):
-        return await streams.resume(thread_id, cursor)
-    return await streams.restore(thread_id)
+        return await streams.resume(thread_id, cursor, wait=wait)
+    return await streams.restore(thread_id, wait=wait)
 
 
 async def _messages(client: Client, http: Request) -> Response:
     limit, before = Paging.read(http.query_params).limit, http.query_params.get("before")
+    waiting = [] if before else await client.inbox.of(http.path_params["thread_id"])
     page = await client.threads.page(http.path_params["thread_id"], limit=limit, before=before)
     transcript = ClientMessages(_version(http), is_page=True)
     transcript.add(page)
     messages = [message.model_dump(mode="json", by_alias=True) for message in transcript.messages]
-    return json_response({"messages": messages, "next": page.next})
+    return json_response({"messages": messages + transcript.waiting(waiting), "next": page.next})
+
+
+async def _waiting(client: Client, http: Request) -> Response:
+    waiting = await client.inbox.of(http.path_params["thread_id"])
+    return json_response({"messages": ClientMessages(_version(http)).waiting(waiting)})
 
 
 async def _cancel(client: Client, http: Request) -> Response:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from agent_events.core.patches import patched
 from agent_events.events import Event, InputMessage, StatePatch, ToolResult, with_input_mark
+from agent_events.service.records import Waiting
 from agent_events.translators.ag_ui.content import shown_input
 from agent_events.translators.ag_ui.translator import AgUiTranslator
 
@@ -56,6 +57,17 @@ class ClientMessages:
         """Returns each message as JSON."""
         self._encode_changed()
         return [self._json[message_id] for group in self._groups for message_id in group]
+
+    def waiting(self, waiting: Iterable[Waiting]) -> list[dict[str, Any]]:
+        """Returns the waiting messages that are not among these yet, each marked in its `metadata`."""
+        return [
+            shown.model_dump(mode="json", by_alias=True)
+            | {"metadata": {"waiting": {"runId": each.run_id, "steers": each.steers}}}
+            for each in waiting
+            for message in each.messages
+            if isinstance(message, InputMessage) and message.message_id not in self._group_of
+            for shown in shown_input(message, with_files=self._translator.is_current)
+        ]
 
     def _encode_changed(self) -> None:
         for message_id, message in self._changed.items():

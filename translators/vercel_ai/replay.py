@@ -2,7 +2,16 @@
 
 from collections.abc import Iterable
 
-from agent_events.events import Answer, Event, LlmResponse, RunStart, StateSnapshot, ToolResult
+from agent_events.events import (
+    Answer,
+    Event,
+    InputMessage,
+    LlmResponse,
+    RunEnd,
+    RunStart,
+    StateSnapshot,
+    ToolResult,
+)
 from agent_events.translators.vercel_ai.message import Chunk, HeldMessage, UiMessages, chunk
 from agent_events.translators.vercel_ai.thread import Reply, UiThread
 from agent_events.translators.vercel_ai.translator import (
@@ -16,7 +25,7 @@ from agent_events.translators.vercel_ai.translator import (
 class CatchUpEncoder(VercelAiEncoder):
     """Encodes a run, preceded by snapshots of its thread's messages and state for the page's `onData`."""
 
-    def __init__(self, thread: UiThread, original_messages: UiMessages) -> None:
+    def __init__(self, thread: UiThread, _waiting: object, original_messages: UiMessages) -> None:
         super().__init__(original_messages=original_messages)
         self._snapshots = thread.frames(with_new_reply=False)
         if thread.state_before_work is not None:
@@ -24,6 +33,22 @@ class CatchUpEncoder(VercelAiEncoder):
 
     def feed(self, event: Event) -> list[bytes]:
         return (self._snapshots if isinstance(event, RunStart) else []) + super().feed(event)
+
+
+class SteeredEncoder(VercelAiEncoder):
+    """Encodes the part of a run that follows a message in mid-run, as the reply to that message."""
+
+    def __init__(self, message_id: str) -> None:
+        super().__init__()
+        self._awaited: str | None = message_id
+
+    def feed(self, event: Event) -> list[bytes]:
+        if self._awaited is None or isinstance(event, RunEnd):
+            return super().feed(event)
+        if not (isinstance(event, InputMessage) and event.message_id == self._awaited):
+            return []
+        self._awaited = None
+        return super().feed(RunStart(run_id=f"{event.message_id}-reply"))
 
 
 class ReplayEncoder:

@@ -16,14 +16,15 @@ from agent_events.service.policy import Policy
 from agent_events.service.routing import ClientRoute
 from agent_events.service.streams import ChatProtocol
 from agent_events.translators.shared.read.fields import Fields
+from agent_events.translators.shared.waiting import withdraw
 from agent_events.translators.vercel_ai.message import UiMessages
 from agent_events.translators.vercel_ai.read import ui_messages
-from agent_events.translators.vercel_ai.replay import CatchUpEncoder, ReplayEncoder
-from agent_events.translators.vercel_ai.thread import Reply, UiThread
+from agent_events.translators.vercel_ai.replay import CatchUpEncoder, ReplayEncoder, SteeredEncoder
+from agent_events.translators.vercel_ai.thread import Reply, UiThread, ui_waiting
 from agent_events.translators.vercel_ai.translator import VercelAiEncoder
 
 _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
-_protocol = partial(ChatProtocol, snapshot=UiThread, headers=_HEADERS)
+_protocol = partial(ChatProtocol, snapshot=UiThread, steered=SteeredEncoder, headers=_HEADERS)
 
 
 def routes(policy: Policy) -> list[BaseRoute]:
@@ -32,6 +33,7 @@ def routes(policy: Policy) -> list[BaseRoute]:
         ClientRoute("POST", "/vercel-ai", _send),
         ClientRoute("GET", f"{chat}/stream", _resume),
         ClientRoute("GET", f"{chat}/messages", _messages),
+        ClientRoute("DELETE", f"{chat}/waiting/{{run_id:path}}", withdraw),
         ClientRoute("POST", f"{chat}/cancel", _cancel),
     ]
 
@@ -76,9 +78,11 @@ async def _resume(client: Client, http: Request) -> Response:
 
 
 async def _messages(client: Client, http: Request) -> Response:
+    waiting = dump(ui_waiting(await client.inbox.of(http.path_params["thread_id"])))
     thread = await _thread(client, http.path_params["thread_id"])
-    fields = thread.messages_json(), dump(thread.state), dump(thread.live_reply is not None)
-    return Response(b'{"messages":%b,"state":%b,"running":%b}' % fields, media_type="application/json")
+    fields = thread.messages_json(), dump(thread.state), dump(thread.live_reply is not None), waiting
+    body = b'{"messages":%b,"state":%b,"running":%b,"waiting":%b}' % fields
+    return Response(body, media_type="application/json")
 
 
 async def _cancel(client: Client, http: Request) -> Response:

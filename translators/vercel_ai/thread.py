@@ -4,7 +4,7 @@ The client keeps one assistant message for all that follows a user's message, wh
 one that asks for a tool or an approval, and one that goes on. Here that is called a reply.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ from agent_events.events import (
 )
 from agent_events.history.session_state import Branch
 from agent_events.parts import File, Text
+from agent_events.service.records import Waiting
 from agent_events.translators.shared.metadata import without_nulls
 from agent_events.translators.vercel_ai.message import Chunk, UiMessage, chunk, is_denial
 from agent_events.translators.vercel_ai.translator import VercelAiTranslator
@@ -129,8 +130,11 @@ class UiThread:
             del messages[self._entries.index(reply)]
         return b"[%b]" % b",".join(messages)
 
-    def frames(self, *, with_new_reply: bool = True) -> list[bytes]:
-        """Returns the messages as a data part, for the page's `onData`."""
+    def frames(self, waiting: Sequence[Waiting] = (), *, with_new_reply: bool = True) -> list[bytes]:
+        """Returns the messages as a data part, for the page's `onData`.
+
+        Waiting messages stay out of the list, since the client goes on only with its last message.
+        """
         messages = self.messages_json(with_new_reply=with_new_reply)
         return [b'data: {"type":"data-messages-snapshot","data":%b,"transient":true}\n\n' % messages]
 
@@ -190,6 +194,15 @@ class UiThread:
             self._reply_that_asked.update((call.call_id, reply) for call in event.calls)
         elif isinstance(event, Interrupt):
             self._reply_that_asked[event.interrupt_id] = reply
+
+
+def ui_waiting(waiting: Iterable[Waiting]) -> list[dict[str, Any]]:
+    return [
+        _ui_input(message) | {"metadata": {"waiting": {"runId": each.run_id, "steers": each.steers}}}
+        for each in waiting
+        for message in each.messages
+        if isinstance(message, InputMessage)
+    ]
 
 
 def _ui_input(message: InputMessage) -> dict[str, Any]:

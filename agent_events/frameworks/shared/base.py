@@ -19,6 +19,7 @@ class FrameworkAgent(Agent):
     agent shares with the client, in both directions.
     """
 
+    continues = "from_step"
     _source: ClassVar[str]
     releases: ClassVar[tuple[Releases, ...]] = ()
     """The framework's packages, each with the range that is tested. Any other release is refused."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from agent_events.events import InputMessage, LlmResponse, Message, ToolResult
 from agent_events.frameworks.shared.conversions import left_out
 from agent_events.parts import File, Part, Reasoning, Text, ToolCall
+from agent_events.runs.loose_ends import UNKNOWN_FATE as UNKNOWN_FATE
 from agent_events.translators.shared.write import repair
 
-UNKNOWN_FATE = "No result: the run ended before this call was answered. The tool may or may not have run."
 NOT_APPROVED = "Not run: the user did not approve this call."
 
 

@@ -33,3 +33,50 @@ def upgrade(op: Operations, prefix: str) -> None:
     )
     index("agent_values", "key", "owner", "space", "key", where="owner IS NOT NULL", unique=True)
     index("agent_values", "unowned_key", "space", "key", where="owner IS NULL", unique=True)
+    _add_queue(op, prefix)
+
+
+def _add_queue(op: Operations, prefix: str) -> None:
+    """Adds what lets a run outlive its worker, the waiting messages, and the jobs."""
+    for column in (
+        sa.Column("agent", KEY),
+        sa.Column("attempt", sa.Integer, nullable=False, server_default="1"),
+        sa.Column("attempt_seq", sa.Integer),
+        sa.Column("failed_attempts", sa.Integer, nullable=False, server_default="0"),
+        sa.Column("continuation", sa.Text),
+        sa.Column("reports_end", sa.Boolean, nullable=False, server_default=sa.false()),
+        sa.Column("cancel_reason", sa.Text),
+    ):
+        op.add_column(prefix + "runs", column)
+
+    op.create_table(
+        prefix + "inbox",
+        sa.Column("session_id", KEY, primary_key=True),
+        sa.Column("run_id", KEY, primary_key=True),
+        sa.Column("position", sa.Integer, nullable=False),
+        sa.Column("owner", KEY),
+        sa.Column("agent", KEY, nullable=False),
+        sa.Column("input", sa.Text, nullable=False),
+        sa.Column("continuation", sa.Text, nullable=False),
+        *(sa.Column(name, sa.Boolean, nullable=False) for name in ("steers", "is_held", "is_reply")),
+        sa.Column("steered_run_id", KEY),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+    )
+    op.create_index(f"{prefix}inbox_by_owner", prefix + "inbox", ["owner"])
+
+    op.create_table(
+        prefix + "jobs",
+        sa.Column("id", KEY, primary_key=True),
+        sa.Column("kind", KEY, nullable=False),
+        sa.Column("agent", KEY),
+        sa.Column("owner", KEY),
+        sa.Column("session_id", KEY, nullable=False),
+        sa.Column("details", sa.Text, nullable=False),
+        sa.Column("due_at", sa.Double, nullable=False),
+        sa.Column("holder", sa.Text),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.Column("error", sa.Text),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+    )
+    op.create_index(f"{prefix}jobs_by_time", prefix + "jobs", ["due_at"])
+    op.create_index(f"{prefix}jobs_by_owner", prefix + "jobs", ["owner", "kind", "due_at"])

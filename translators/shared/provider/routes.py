@@ -81,12 +81,12 @@ class ProviderProtocol:
         try:
             opening = await while_connected(http.receive, _opening(run, encoder, request.stream))
         except BaseException:
-            run.cancel()
+            run.cancel("disconnected")
             raise
         if isinstance(opening, Failure):
             return self.failure_response(opening, run.response_headers)
         response = (
-            EventStream(_frames(opening, run, encoder), on_close=run.cancel)
+            EventStream(_frames(opening, run, encoder), on_close=lambda: run.cancel("disconnected"))
             if request.stream
             else Response(opening, media_type="application/json")
         )

@@ -1,0 +1,142 @@
+"""`Store.inbox`: what a server asks of the waiting messages and the jobs."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import Concatenate, ParamSpec, TypeVar
+
+import sqlalchemy as sa
+
+from agent_events.core.ids import new_id
+from agent_events.core.scope import EVERYONE, Scope
+from agent_events.storage.db import threads
+from agent_events.storage.db.database import RUN_READS, Database
+from agent_events.storage.db.schema import check_name
+from agent_events.storage.db.threads import Name
+from agent_events.storage.follow.changes import Watch, Watcher
+from agent_events.storage.inbox import jobs, messages
+from agent_events.storage.records import StoredJob, WaitingMessage
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Statement = Callable[Concatenate[sa.Connection, Database, P], T]
+
+_LOOK_AGAIN_SECONDS = 1
+"""Where there are no notifications, a poll does not show that a message was withdrawn."""
+
+
+class _Rows:
+    def __init__(self, database: Database, watcher: Watcher) -> None:
+        self._database = database
+        self._watcher = watcher
+
+    async def _read(self, statement: Statement[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        database = self._database
+        return await database.read(
+            lambda connection: statement(connection, database, *args, **kwargs),
+            lane=RUN_READS,
+            retry_seconds=database.settings.commit_timeout,
+        )
+
+    async def _write(self, statement: Statement[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        database, seconds = self._database, self._database.settings.commit_timeout
+        return await database.write(
+            lambda connection: statement(connection, database, *args, **kwargs),
+            retry_seconds=seconds,
+            timeout=seconds,
+        )
+
+
+class Inbox(_Rows):
+    """The messages that wait for their threads."""
+
+    async def add(
+        self, thread_id: str, message: WaitingMessage, bounds: messages.Bounds, *, owner: Scope = EVERYONE
+    ) -> None:
+        """Commits a message, in a new thread if need be.
+
+        It adds nothing if the thread knows the run id. Raises `InboxFull` at a bound.
+        """
+        check_name("session id", thread_id)
+        check_name("run id", message.run_id)
+        threads.check_scope(owner)
+        await self._write(messages.add, Name(owner, thread_id), message, bounds)
+
+    async def waiting(self, thread_id: str, *, owner: Scope = EVERYONE) -> list[WaitingMessage]:
+        """Lists a thread's waiting messages in the order in which they will run. Raises `NotFoundError`."""
+
+        def read(connection: sa.Connection, database: Database) -> list[WaitingMessage]:
+            session = threads.find(connection, database.tables, Name(owner, thread_id))
+            return messages.of_session(connection, database, session.id)
+
+        return await self._read(read)
+
+    async def withdraw(self, thread_id: str, run_id: str, *, owner: Scope = EVERYONE) -> bool:
+        """Deletes a waiting message. Returns False if there is none, as when its run has begun."""
+
+        def delete(connection: sa.Connection, database: Database) -> bool:
+            session = threads.find(connection, database.tables, Name(owner, thread_id), lock=True)
+            return messages.withdraw(connection, database, session.id, run_id)
+
+        return await self._write(delete)
+
+    async def until_taken(
+        self, thread_id: str, run_id: str, message_id: str, *, owner: Scope = EVERYONE
+    ) -> str | None:
+        """Waits while a message does. Returns the id of the run that took it, or None if none did."""
+        find = partial(threads.find, tables=self._database.tables, name=Name(owner, thread_id))
+        session = await self._database.read(find)
+        with self._watcher.watching(session.id) as watch:
+            changed = watch.changed
+            while await self._read(messages.is_waiting, session.id, run_id):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), _LOOK_AGAIN_SECONDS)
+                changed = watch.changed
+        return await self._read(messages.taken_by, session.id, run_id, message_id)
+
+    async def next_work(self, session_id: str) -> messages.Work | None:
+        return await self._read(messages.next_work, session_id)
+
+    async def take_steering(self, session_id: str, run_id: str) -> list[WaitingMessage]:
+        """Reads before it writes, since a run asks at every step and there is rarely such a message."""
+        has_any = await self._read(messages.has_steering, session_id)
+        return await self._write(messages.take_steering, session_id, run_id) if has_any else []
+
+    async def remove(self, session_id: str, run_ids: Collection[str]) -> None:
+        await self._write(messages.remove, session_id, run_ids)
+
+
+class JobQueue(_Rows):
+    """The jobs, as a worker takes them. Each is held for one lease, unless it is renewed."""
+
+    @property
+    def lease(self) -> float:
+        return self._database.settings.lease
+
+    @property
+    def is_notified(self) -> bool:
+        """Whether `watching` also tells of the jobs that other processes add."""
+        return self._watcher.is_listening
+
+    def watching(self) -> AbstractContextManager[Watch]:
+        return self._watcher.watching(jobs.TOPIC)
+
+    def wake(self) -> None:
+        self._watcher.wake(jobs.TOPIC)
+
+    async def backlogs(self, agents: frozenset[str]) -> list[jobs.Backlog]:
+        """Tells which owners have jobs that are due, for a worker that serves these agents."""
+        return await self._database.read(partial(jobs.backlogs, database=self._database, agents=agents))
+
+    async def take(self, agents: Collection[str], shares: Mapping[jobs.Backlog, int]) -> list[StoredJob]:
+        return await self._write(jobs.take, new_id(), agents, shares)
+
+    async def renew(self, held: Collection[StoredJob]) -> None:
+        await self._write(jobs.renew, held)
+
+    async def finish(self, job: StoredJob) -> None:
+        await self._write(jobs.finish, job)
+
+    async def postpone(self, job: StoredJob, seconds: float, error: str | None = None) -> None:
+        await self._write(jobs.postpone, job, seconds, error)

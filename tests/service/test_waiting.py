@@ -1,0 +1,202 @@
+"""Messages for a busy thread: queued, steering, and submitted by a program."""
+
+import asyncio
+
+import pytest
+
+from agent_events import ConflictError
+from agent_events.errors import InboxFull
+from agent_events.events import Answer, Interrupt
+from agent_events.transforms import Redact
+from tests.storage.tools import eventually, sql
+from tests.support.node import ag_ui_client
+from tests.support.postgres import also_through_pgbouncer, mostly_on_sqlite
+from tests.support.threads import contents, events_in, read_until, reloaded, run_input, user
+from tests.support.turns import chunk
+from tests.support.workers import Clerk, ended, said
+
+ASYNC = {"prefer": "respond-async"}
+FIRST = ["Hi", "Paying.", "paid"]
+
+
+async def busy(worker, point="tool", **settings):
+    """Gives a worker whose thread has a live run, and how to let that go on."""
+    clerk = Clerk()
+    http, hold = await worker(clerk, **settings), clerk.hold(point)
+    await http.post("/ag-ui", json=run_input(user("Hi", "first")), headers=ASYNC)
+    await hold.wait()
+    return http, hold.release
+
+
+async def send(http, *messages, **fields):
+    """Posts messages, and gives the task that reads the response once they are committed."""
+    request = http.build_request("POST", "/ag-ui", json=run_input(*messages, **fields))
+    response = await http.send(request, stream=True)
+    assert response.status_code == 200, await response.aread()
+    return asyncio.create_task(response.aread())
+
+
+async def waiting(http):
+    return [each["content"] for each in (await http.get("/ag-ui/threads/t/waiting")).json()["messages"]]
+
+
+@also_through_pgbouncer
+async def test_queued_messages_get_their_own_runs_in_order_and_their_requests_stream_them(worker):
+    http, release = await busy(worker, on_busy="queue")
+    one, two = user("one"), user("two")
+    bodies = [await send(http, one, runId="1"), await send(http, one, two, runId="2")]
+    assert await waiting(http) == ["one", "two"]
+    release()
+    await ended(http.store, 3)
+    history = [*FIRST, "Heard Hi", "one", "Heard Hi one", "two", "Heard Hi one two"]
+    assert await said(http.store) == history
+    assert [events_in(await body)[0]["runId"] for body in bodies] == ["1", "2"]
+    assert [text for _, text in contents(ag_ui_client(await bodies[1], messages=[one, two]))] == history
+
+
+@mostly_on_sqlite
+async def test_a_reload_shows_waiting_messages_as_the_filters_and_the_view_leave_them(worker, database):
+    http, release = await busy(worker, filters=Redact("SECRET"), view=Redact("private"))
+    run_id = await http.app.submit("t", "A SECRET and private")
+    shown = "A [redacted] and [redacted]"
+    assert "SECRET" not in str(await sql(database, "SELECT * FROM inbox"))
+    last = (await http.get("/ag-ui/threads/t/messages")).json()["messages"][-1]
+    assert (last["content"], last["metadata"]["waiting"]["runId"]) == (shown, run_id)
+    [ui] = (await http.get("/vercel-ai/t/messages")).json()["waiting"]
+    assert ui["parts"] == [{"type": "text", "text": shown}]
+    async with http.stream("GET", "/ag-ui/threads/t/events") as response:
+        body = await read_until(chunks := response.aiter_bytes(), shown.encode())
+        release()
+        body += b"".join([data async for data in chunks])
+    assert [text for _, text in contents(ag_ui_client(body))][:4] == [*FIRST, "Heard Hi"]
+
+
+@pytest.mark.parametrize("route", ["/ag-ui/threads/t", "/vercel-ai/t"])
+async def test_a_withdrawn_message_never_runs_and_its_request_is_told(worker, route):
+    http, release = await busy(worker)
+    body = await send(http, user("Never"), runId="r", forwardedProps={"onBusy": "queue"})
+    assert [(await http.delete(f"{route}/waiting/r")).status_code for _ in range(2)] == [204, 404]
+    assert events_in(await body)[-1]["outcome"] == {"type": "cancelled"}
+    await http.app.submit("t", "Later")
+    release()
+    await ended(http.store, 2)
+    assert await said(http.store) == [*FIRST, "Heard Hi", "Later", "Heard Hi Later"]
+
+
+@mostly_on_sqlite
+async def test_a_message_that_interrupts_leaves_the_waiting_ones_in_its_list_to_their_own_runs(worker):
+    http, _ = await busy(worker, "answer")
+    await http.post("/ag-ui", json=run_input(later := user("Later")), headers=ASYNC)
+    await (await send(http, later, user("Now")))
+    first, *_ = await ended(http.store, 3)
+    assert (first.outcome, first.cancel_reason) == ("cancelled", "interrupted")
+    assert (await said(http.store))[-4:] == ["Now", "Heard Hi Now", "Later", "Heard Hi Now Later"]
+
+
+@pytest.mark.parametrize(("point", "runs"), [("tool", 1), ("answer", 2)])
+async def test_a_steering_message_reaches_the_next_step_or_else_is_queued(worker, point, runs):
+    http, release = await busy(worker, point, on_busy="steer")
+    body = await send(http, also := user("also"))
+    release()
+    verdict = ag_ui_client(await body, messages=[also])
+    assert [(run.outcome, run.attempt) for run in await ended(http.store, runs)] == [("completed", 1)] * runs
+    history = [*FIRST, *["Heard Hi"][: runs - 1], "also", "Heard Hi also"]
+    assert await said(http.store) == [text for _, text in contents(verdict)] == history
+    assert await waiting(http) == []
+
+
+@mostly_on_sqlite
+async def test_use_chat_gets_only_the_reply_to_its_steering_message(worker):
+    http, release = await busy(worker)
+    also = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "also"}]}
+    body = {"id": "t", "messages": [also], "trigger": "submit-message", "onBusy": "steer"}
+    async with http.stream("POST", "/vercel-ai", json=body) as response:
+        release()
+        chunks = events_in((await response.aread()).replace(b"data: [DONE]", b""))
+    reply = (await http.get("/vercel-ai/t/messages")).json()["messages"][-1]
+    assert "".join(each.get("delta", "") for each in chunks) == "Heard Hi also"
+    assert chunks[0]["messageId"] == reply["id"]
+
+
+async def asks(run):
+    if run.input and run.input[-1].text == "Refund":
+        await run.pause(Interrupt(interrupt_id="q", reason="approval"))
+    else:
+        heard = [answer.payload for _, answer in run.answers] or [each.text for each in run.input]
+        await run.turn([chunk("stop", content=f"Heard {heard[0]}")])
+
+
+async def test_a_message_waits_behind_a_question_and_an_answer_goes_ahead_of_it(worker, database):
+    http = await worker(asks)
+    await http.app.submit("t", "Refund")
+    await http.app.submit("t", "News?")
+    await ended(http.store)
+    await eventually(lambda: sql(database, "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM jobs)"))
+    assert await waiting(http) == ["News?"]
+    answers = (http.app.submit("t", Answer(interrupt_id="q", payload="yes")) for _ in range(2))
+    await asyncio.gather(*answers, return_exceptions=True)
+    await ended(http.store, 3)
+    assert await said(http.store) == ["Refund", "Heard yes", "News?", "Heard News?"]
+    with pytest.raises(ConflictError, match="already answered"):
+        await http.app.submit("t", Answer(interrupt_id="q", payload="no"))
+
+
+async def test_a_retry_with_a_run_id_is_harmless(worker):
+    http, release = await busy(worker)
+    for is_over in (False, False, True):
+        if is_over:
+            release()
+            await ended(http.store, 3)
+        assert await http.app.submit("t", "one", run_id="1") == "1"
+        response = await http.post("/ag-ui", json=run_input(user("two"), runId="2"), headers=ASYNC)
+        assert (response.status_code, response.json()) == (202, {"threadId": "t", "runId": "2"})
+    assert (await waiting(http), len(await http.store.runs())) == ([], 3)
+
+
+@mostly_on_sqlite
+async def test_what_cannot_wait_is_refused_and_stores_nothing(worker, database):
+    http, _ = await busy(worker, max_waiting=1, max_owner_waiting=1, max_runs=1)
+    cases = [
+        (run_input(user("Edited", "first"), forwardedProps={"onBusy": "queue"}), 409),
+        (run_input(forwardedProps={"onBusy": ["later"]}), 400),
+        (run_input(), 202),
+        (run_input(), 429),
+    ]
+    for body, status in cases:
+        assert (await http.post("/ag-ui", json=body, headers=ASYNC)).status_code == status
+    await http.app.submit("a", "Hi", owner="ann")
+    with pytest.raises(InboxFull, match="max_owner_waiting=1"):
+        await http.app.submit("b", "Hi", owner="ann")
+    with pytest.raises(ValueError, match="Unknown agent 'other'"):
+        await http.app.submit("c", "Hi", agent="other")
+    assert await sql(database, "SELECT id FROM sessions ORDER BY id") == [("a",), ("t",)]
+
+
+@mostly_on_sqlite
+async def test_a_thread_that_only_waits_is_shown_to_its_owner_alone_and_is_deleted_whole(worker, database):
+    http, _ = await busy(
+        worker, max_runs=1, authenticate=lambda request: request.headers.get("x-user", "ann")
+    )
+    run_id = await http.app.submit("new", "Waits", owner="ann")
+    assert contents(await reloaded(http, thread="new")) == [("user", "Waits")]
+    for method, path in (("GET", "waiting"), ("DELETE", f"waiting/{run_id}")):
+        response = await http.request(method, f"/ag-ui/threads/new/{path}", headers={"x-user": "bob"})
+        assert response.status_code == 404
+    assert (await http.delete("/ag-ui/threads/new")).is_success
+    assert await sql(database, "SELECT * FROM inbox") == []
+
+
+@also_through_pgbouncer
+async def test_a_tab_that_waits_on_an_idle_thread_hears_of_a_run_on_another_worker(worker):
+    http, other = await worker(asks), await worker(asks)
+    await (await send(http, user("Hi")))
+    async with http.stream("GET", "/ag-ui/threads/t/events?wait=true") as response:
+        body = await read_until(chunks := response.aiter_bytes(), b"RUN_FINISHED")
+        await other.app.submit("t", "Webhook")
+        body += await read_until(chunks, b"RUN_FINISHED")
+    assert [text for _, text in contents(ag_ui_client(body))] == [
+        "Hi",
+        "Heard Hi",
+        "Webhook",
+        "Heard Webhook",
+    ]

@@ -1,0 +1,124 @@
+"""Workers that share a database, each an app in this process, and an agent whose steps a test can hold."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import httpx
+import pytest
+
+from agent_events import Store, idempotency_key
+from agent_events.events import InputMessage, LlmResponse, ToolResult
+from agent_events.runs.agent import Agent
+from agent_events.server import App
+from tests.support.serving import serving
+from tests.support.turns import call, chunk
+
+LEASE = 0.6
+
+
+@pytest.fixture
+async def worker(database):
+    """Starts a worker, and gives an HTTP client that has its `app`, `store`, `url`, `drain` and `freeze`."""
+    async with AsyncExitStack() as stack:
+
+        async def worker(agent, lease=30, **settings):
+            store = Store(database, lease=lease, flush_interval=0.01, poll_interval=0.02, commit_timeout=30)
+            await stack.enter_async_context(store)
+            app = App(agent, store, **{"drain_seconds": 0, **settings})
+            url = await stack.enter_async_context(serving(app))
+            http = await stack.enter_async_context(
+                httpx.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=30)
+            )
+            http.url, http.app, http.store, http.drain = url, app, store, app._service.drain
+            http.freeze = lambda: _freeze(app, stack)
+            return http
+
+        yield worker
+
+
+async def _freeze(app, stack):
+    """Stops a worker's writes and its taking of work, as if it had died. Returns how to wake it."""
+    await app._service.scheduler.stop(1)
+    thaw, writer = asyncio.Event(), app.store._writer
+    write = writer._write
+
+    async def held(runs):
+        await thaw.wait()
+        await write(runs)
+
+    writer._write = held
+    stack.callback(thaw.set)
+    return thaw.set
+
+
+class Clerk(Agent):
+    """Answers each question by calling `pay`, and then with what it has been told.
+
+    `hold(point)` makes it wait, once, at "turn", "step", "tool" or "answer".
+    """
+
+    continues = "from_step"
+
+    def __init__(self):
+        self.paid = []
+        """The key of each call of the tool."""
+        self.runs = []
+        self._holds = {}
+
+    def hold(self, point):
+        hold = self._holds[point] = Hold()
+        return hold
+
+    async def _reach(self, point):
+        if hold := self._holds.pop(point, None):
+            hold.reached.set()
+            await hold.released.wait()
+
+    async def __call__(self, run):
+        self.runs.append(run)
+        await run.save_step()
+        if isinstance(run.history[-1], InputMessage) and not any(each.role == "tool" for each in run.history):
+            await run.turn(self._stream("turn", "Paying.", call("{}", "pay", "call_1"), chunk("tool_calls")))
+            await run.save_step()
+        if isinstance(turn := run.history[-1], LlmResponse) and turn.calls:
+            await run.call_tool(turn.calls[0], self._pay)
+            await self._reach("step")
+            await run.save_step()
+        if isinstance(run.history[-1], InputMessage | ToolResult):
+            heard = " ".join(each.text for each in run.history if each.role == "user")
+            await run.turn(self._stream("answer", "Heard ", chunk("stop", content=heard)))
+            await run.save_step()
+
+    async def _pay(self):
+        self.paid.append(idempotency_key())
+        await self._reach("tool")
+        return "paid"
+
+    async def _stream(self, point, opening, *rest):
+        yield chunk(content=opening)
+        await self._reach(point)
+        for each in rest:
+            yield each
+
+
+class Hold:
+    def __init__(self):
+        self.reached, self.released = asyncio.Event(), asyncio.Event()
+        self.release = self.released.set
+
+    async def wait(self):
+        await asyncio.wait_for(self.reached.wait(), 30)
+
+
+async def ended(store, count=1, **filters):
+    """Waits for that many runs to have ended, and gives them, oldest first."""
+    async with asyncio.timeout(30):
+        while len(runs := [run for run in await store.runs(**filters) if run.outcome]) < count:
+            await asyncio.sleep(0.02)
+    return runs[::-1]
+
+
+async def said(store, thread="t"):
+    """The text of each message of a thread's branch, or a result's output."""
+    messages = (stored.message for stored in await store.history(thread))
+    return [each.output if isinstance(each, ToolResult) else each.text for each in messages]
