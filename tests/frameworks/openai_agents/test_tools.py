@@ -317,6 +317,7 @@ async def test_an_approved_tool_has_one_span_and_each_token_counts_once(tmp_path
         "execute_tool look",
         "execute_tool ask",
     ]
-    points = otel.points()["gen_ai.client.token.usage"]
-    tokens = sum(point.sum for point in points if point.attributes["gen_ai.token.type"] == "input")
+    # The fake model decodes its own script for a subagent, which makes a span outside any run.
+    turns = [span for span in otel.spans() if span.name.startswith("chat") and span.parent]
+    tokens = sum(span.attributes["gen_ai.usage.input_tokens"] for span in turns)
     assert tokens == 100 * len(world.model.requests) == 400
