@@ -30,25 +30,34 @@ async def worker(database):
                 httpx.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=30)
             )
             http.url, http.app, http.store, http.drain = url, app, store, app._service.drain
-            http.freeze = lambda: _freeze(app, stack)
+            freezer = _Freezer(app)
+            stack.callback(freezer.wake)
+            http.freeze, http.hold_writes = freezer.freeze, freezer.hold_writes
             return http
 
         yield worker
 
 
-async def _freeze(app, stack):
-    """Stops a worker's writes and its taking of work, as if it had died. Returns how to wake it."""
-    await app._service.scheduler.stop(1)
-    thaw, writer = asyncio.Event(), app.store._writer
-    write = writer._write
+class _Freezer:
+    """Makes a worker as silent as one that has died."""
 
-    async def held(runs):
-        await thaw.wait()
-        await write(runs)
+    def __init__(self, app):
+        self._app, self._may_write = app, asyncio.Event()
+        self.wake, self.hold_writes = self._may_write.set, self._may_write.clear
+        self.wake()
+        write = app.store._writer._write
 
-    writer._write = held
-    stack.callback(thaw.set)
-    return thaw.set
+        async def held(runs):
+            await self._may_write.wait()
+            await write(runs)
+
+        app.store._writer._write = held
+
+    async def freeze(self):
+        """Stops its writes and its taking of work. Returns how to wake it."""
+        self.hold_writes()
+        await self._app._service.scheduler.retire("advance")
+        return self.wake
 
 
 class Clerk(Agent):
@@ -121,4 +130,9 @@ async def ended(store, count=1, **filters):
 async def said(store, thread="t"):
     """The text of each message of a thread's branch, or a result's output."""
     messages = (stored.message for stored in await store.history(thread))
-    return [each.output if isinstance(each, ToolResult) else each.text for each in messages]
+    return [_output_of(each) if isinstance(each, ToolResult) else each.text for each in messages]
+
+
+def _output_of(result):
+    """ADK wraps what a tool returns."""
+    return result.output["result"] if isinstance(result.output, dict) else result.output
