@@ -18,7 +18,7 @@ class LangGraphAgent(FrameworkAgent):
 
     releases = (Releases("langgraph", "1.2.7", "2"), Releases("langchain", "1.3.11", "2"))
     _source = "langgraph"
-    _content_keys = ("values", "writes")
+    _content_keys = ("values", "writes", "carried")
 
     def __init__(
         self, agent: Any, *, context: Any = None, config: Any = None, state: Collection[str] = ()

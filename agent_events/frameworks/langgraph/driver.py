@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.runnables.config import merge_configs
 
 from agent_events.frameworks.langgraph.callbacks import Callbacks
+from agent_events.frameworks.langgraph.carried import Carried
 from agent_events.frameworks.langgraph.checkpointers import open_thread
 from agent_events.frameworks.langgraph.checkpointers.thread import Thread
 from agent_events.frameworks.langgraph.decoder import LangChainDecoder
@@ -17,7 +18,6 @@ from agent_events.frameworks.langgraph.opening import Idle, Opening
 from agent_events.frameworks.langgraph.progress import Progress
 from agent_events.frameworks.langgraph.questions import ask
 from agent_events.frameworks.langgraph.work import (
-    Marks,
     current_call,
     current_task,
     despite_cancellation,
@@ -32,16 +32,20 @@ async def answer(graph: Any, conversation: Conversation, context: Any, config: d
     """Answers a run with a graph that `served` has made."""
     thread = await open_thread(graph, conversation)
     graph = graph.copy({"checkpointer": thread})
-    progress, marks = await Progress.read(graph, thread), Marks.of(conversation.ids)
-    given = await Opening(conversation, thread, progress, marks).input()
+    progress, carried = (
+        await Progress.read(graph, thread),
+        Carried(conversation, context, graph.context_schema),
+    )
+    given = await Opening(conversation, thread, progress, carried).input()
     if given is Idle.AT_BREAKPOINT:
         await ask(conversation, progress, {})
-    elif given is Idle.DONE:
-        if marks.run_id == conversation.run.run_id:
-            conversation.run.result = as_json(progress.values.get("structured_response"))
-    else:
-        marks.run_id, marks.has_passed_breakpoint = conversation.run.run_id, given is None
-        await _Driver(graph, thread, GraphRun(conversation, thread, marks)).drive(given, context, config)
+    elif given is not Idle.DONE:
+        carried.marks.run_id = conversation.run.run_id
+        await _Driver(graph, thread, GraphRun(conversation, thread, carried)).drive(
+            given, carried.context, config
+        )
+    elif carried.marks.run_id == conversation.run.run_id:  # an earlier worker left after the last step
+        conversation.run.result = as_json(progress.values.get("structured_response"))
 
 
 class _Driver:

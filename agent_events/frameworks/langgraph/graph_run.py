@@ -9,15 +9,15 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import asdict
 from itertools import takewhile
 from typing import Any
 
 from agent_events.events import StateSnapshot, ToolResult
+from agent_events.frameworks.langgraph.carried import Carried
 from agent_events.frameworks.langgraph.checkpointers.thread import Thread
-from agent_events.frameworks.langgraph.decoder.frames import fields_of, hook_of
+from agent_events.frameworks.langgraph.decoder.frames import fields_of, nodes_in
 from agent_events.frameworks.langgraph.decoder.revisions import Revisions
-from agent_events.frameworks.langgraph.work import Marks, Task, current_call, current_task, is_in_thread
+from agent_events.frameworks.langgraph.work import Task, current_call, current_task, is_in_thread
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.decoder import as_json
 from agent_events.reading.wrapping import running_loop
@@ -28,9 +28,10 @@ current_run: ContextVar["GraphRun"] = ContextVar("langgraph_run")
 class GraphRun:
     """What a graph's nodes, tools, callbacks and checkpointer call while it runs."""
 
-    def __init__(self, conversation: Conversation, thread: Thread, marks: Marks) -> None:
+    def __init__(self, conversation: Conversation, thread: Thread, carried: Carried) -> None:
         self.conversation = conversation
-        self.marks = marks
+        self.marks = carried.marks
+        self._carried = carried
         self._run = run = conversation.run
         self.revisions = Revisions(run.history)
         recent = takewhile(lambda each: each.role != "user", reversed(run.history))
@@ -46,8 +47,9 @@ class GraphRun:
         self._thread = thread
         self._loop = asyncio.get_running_loop()
         self._tasks: list[Task] = []
-        self._is_mid_turn = False
-        self._saved_marks: dict[str, Any] | None = None
+        self._agent_in_turn: tuple[str, ...] | None = None
+        """The path of the agent whose model or middleware ran last, unless another node has run since."""
+        self._last_carried: object = None
         self.stream = run.open_stream({"source": "langgraph"}, self._end_stream)
         self.stream.reader.attach(self)
         thread.after_step, thread.after_task = self._after_step, self._after_task
@@ -96,12 +98,12 @@ class GraphRun:
                 await asyncio.wrap_future(started)
 
     async def save(self, *, may_stop: bool = False) -> None:
-        """Commits the graph's checkpoints and our marks, if either has changed."""
-        thread, marks = self._thread, asdict(self.marks)
-        if "" in thread.heads and (thread.has_changed or marks != self._saved_marks):
-            thread.has_changed, self._saved_marks = False, marks
-            memory, ids = thread.saved()
-            await self.conversation.save(memory, ids | {"marks": marks}, may_stop=may_stop)
+        """Commits the graph's checkpoints and what goes with them, if anything has changed."""
+        thread, carried = self._thread, self._carried.saved()
+        if "" in thread.heads and (thread.has_changed or carried != self._last_carried):
+            thread.has_changed, self._last_carried = False, carried
+            memory, ids = (own | ours for own, ours in zip(thread.saved(), carried, strict=True))
+            await self.conversation.save(memory, ids, may_stop=may_stop)
         else:
             await self.stream.flush()
 
@@ -117,11 +119,12 @@ class GraphRun:
         if self.is_stopping:
             raise asyncio.CancelledError
 
-    async def _after_step(self) -> None:
+    async def _after_step(self, namespace: str) -> None:
         """The run may stop here, unless other work is under way, or a turn awaits its tools or checks."""
         if current_call.get() is None:  # a subagent's steps are lost with its tool's
             self.marks.has_passed_breakpoint = False
-            await self._gate(may_stop=not (self._tasks or self._is_mid_turn or self._has_open_calls()))
+            is_in_turn = nodes_in(namespace) == self._agent_in_turn
+            await self._gate(may_stop=not (self._tasks or is_in_turn or self._has_open_calls()))
 
     def _has_open_calls(self) -> bool:
         turn = next((each for each in reversed(self._run.history) if not isinstance(each, ToolResult)), None)
@@ -130,6 +133,7 @@ class GraphRun:
 
     async def _after_task(self, task_id: str) -> None:
         self.marks.nodes.pop(task_id, None)
+        self._carried.resume = {}
         # The last task of a superstep is saved with the step.
         if self._tasks and current_call.get() is None and not self.is_stopping:
             await self.in_loop(self.save)
@@ -140,13 +144,11 @@ class GraphRun:
         self._tasks.append(task)
         token = current_task.set(task)
         try:
-            self._is_mid_turn = (task.node == "model" and not task.may_have_effects) or bool(
-                hook_of(task.node)
-            )
+            self._agent_in_turn = task.path[:-1] if task.kind == "turn" else None
             self.marks.is_after_breakpoint = False
             await self._show_steps()
             self._mark(task)
-            if task.may_have_effects or self.is_stopping:
+            if task.kind == "other" or self.is_stopping:
                 await self._gate()
             yield
         finally:
@@ -154,12 +156,12 @@ class GraphRun:
             self._tasks.remove(task)
 
     async def _show_steps(self) -> None:
-        await self.conversation.set_steps(task.step for task in self._tasks)
+        await self.conversation.set_steps(task.path[0] for task in self._tasks)
 
     def _mark(self, task: Task | None) -> None:
         """A node that is cut while it only waits for a model is simply run again."""
-        if task and task.may_have_effects and (task.has_called_tools or not task.turns):
-            self.marks.nodes[task.task_id] = task.node
+        if task and task.kind == "other" and (task.has_called_tools or not task.turns):
+            self.marks.nodes[task.task_id] = task.path[-1]
         elif task:
             self.marks.nodes.pop(task.task_id, None)
 
@@ -186,12 +188,12 @@ class GraphRun:
         """Is passed by a tool that no `ToolNode` of the served graph runs."""
         if task := current_task.get():
             task.has_called_tools = True
-            task.may_have_effects |= current_call.get() is None
+            task.kind = "other" if current_call.get() is None else task.kind
             self._mark(task)
         await self.save()
 
     async def _remark(self, task: Task) -> None:
-        if task.may_have_effects:
+        if task.kind == "other":
             self._mark(task)
             await self.save()
 

@@ -1,7 +1,7 @@
 """The copy of a graph that is served. Each of its nodes passes the gates of the run that it works for."""
 
 import asyncio
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.runnables import Runnable
 from langgraph.prebuilt import ToolNode
@@ -11,7 +11,7 @@ from agent_events.frameworks.langgraph import internals
 from agent_events.frameworks.langgraph.client_tools import client_tools
 from agent_events.frameworks.langgraph.decoder.frames import hook_of, nodes_in
 from agent_events.frameworks.langgraph.graph_run import GraphRun, current_run
-from agent_events.frameworks.langgraph.messages import with_instructions
+from agent_events.frameworks.langgraph.messages import for_model, with_instructions
 from agent_events.frameworks.langgraph.tools import run_round
 from agent_events.frameworks.langgraph.work import Task, despite_cancellation
 
@@ -44,7 +44,7 @@ class _Node(Runnable):  # type: ignore[misc]
         self.name = name
         self._function = function
         self._is_sync = internals.is_sync(function)
-        self._may_have_effects = type(self) is _Node and not hook_of(name)
+        self._kind: Literal["turn", "tools", "other"] = "turn" if hook_of(name) else "other"
         after = graph.interrupt_after_nodes
         self._has_breakpoint_after = after == "*" or name in after
 
@@ -53,7 +53,7 @@ class _Node(Runnable):  # type: ignore[misc]
 
     async def ainvoke(self, given: Any, config: Any = None, **_: Any) -> Any:
         run, path = current_run.get(), config["metadata"]["langgraph_checkpoint_ns"]
-        task = Task(path.rpartition(":")[2], self.name, nodes_in(path)[0], self._may_have_effects)
+        task = Task(path.rpartition(":")[2], nodes_in(path), self._kind)
         async with run.working_on(task):
             update = await self._work(run, task, given, config)
         run.marks.is_after_breakpoint |= self._has_breakpoint_after
@@ -75,25 +75,25 @@ class _ModelNode(_Node):
 
     def __init__(self, graph: Any, name: str, function: Any, *, is_outermost: bool) -> None:
         super().__init__(graph, name, function)
+        self._kind = "turn"
         self.internals = internals.AgentModel(function)
         self._is_sync = self.internals.is_sync
-        self._has_own_way = (
-            "copilotkit" in graph.channels
-        )  # CopilotKit's middleware reads them from the state
+        # CopilotKit's middleware reads them from the state.
+        self._has_own_way = "copilotkit" in graph.channels
         # With no node for tools, a subgraph would end at the client's call, and the graph would go on.
         self._takes_tools = is_outermost or "tools" in graph.nodes
 
     async def _work(self, run: GraphRun, task: Task, given: Any, config: Any) -> Any:
-        conversation, function = run.conversation, self._function
-        tools = client_tools(conversation) if self._takes_tools else []
+        tools = client_tools(run.conversation) if self._takes_tools and not self._has_own_way else []
+        instructions = "" if self._has_own_way else run.conversation.instructions
 
-        def instructed(request: Any) -> Any:
-            prompt = with_instructions(request.system_message, conversation.instructions)
-            return request.override(system_message=prompt)
+        def completed(request: Any) -> Any:
+            prompt = with_instructions(request.system_message, instructions)
+            return request.override(
+                system_message=prompt, messages=for_model(request.messages, request.model)
+            )
 
-        if (tools or conversation.instructions) and not self._has_own_way:
-            function = self.internals.extended(tools, instructed)
-        return await self._call(function, task, given, config)
+        return await self._call(self.internals.extended(tools, completed), task, given, config)
 
 
 class _ToolsNode(_Node):
@@ -101,6 +101,7 @@ class _ToolsNode(_Node):
 
     def __init__(self, graph: Any, name: str, function: Any) -> None:
         super().__init__(graph, name, function)
+        self._kind = "tools"
         self.tools_by_name = function.tools_by_name
         self._tools = internals.Tools(function)
 

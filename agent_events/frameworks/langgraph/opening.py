@@ -6,7 +6,8 @@ from typing import Any
 from langgraph.channels import LastValue
 from langgraph.types import Command, Overwrite
 
-from agent_events.events import InputMessage, LlmResponse, Revision, ToolResult
+from agent_events.events import LlmResponse, Message, Revision, ToolResult
+from agent_events.frameworks.langgraph.carried import Carried
 from agent_events.frameworks.langgraph.checkpointers.thread import Thread
 from agent_events.frameworks.langgraph.client_tools import client_values
 from agent_events.frameworks.langgraph.internals import is_agent
@@ -18,7 +19,6 @@ from agent_events.frameworks.langgraph.messages import (
 )
 from agent_events.frameworks.langgraph.progress import Progress
 from agent_events.frameworks.langgraph.questions import is_about, is_declined, resume_values
-from agent_events.frameworks.langgraph.work import Marks
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.history import result_for
 from agent_events.frameworks.shared.refusals import cut_node
@@ -34,12 +34,15 @@ class Idle(Enum):
 class Opening:
     """Brings the graph's checkpoint up to date with the thread, and makes its input."""
 
-    def __init__(self, conversation: Conversation, thread: Thread, progress: Progress, marks: Marks) -> None:
+    def __init__(
+        self, conversation: Conversation, thread: Thread, progress: Progress, carried: Carried
+    ) -> None:
         self._conversation = conversation
         self._run = run = conversation.run
         self._thread = thread
         self._progress = progress
-        self._marks = marks
+        self._carried = carried
+        self._marks = marks = carried.marks
         known = run.checkpoint.messages if run.checkpoint and conversation.ids else 0
         self._unseen = run.history[known:]
         self._is_same_run = marks.run_id == run.run_id
@@ -49,7 +52,7 @@ class Opening:
 
     async def input(self) -> Any:
         """Returns what the graph is to be given, or an `Idle`."""
-        has_news = any(isinstance(each, InputMessage) for each in self._unseen)
+        has_news = not all(isinstance(each, ToolResult) or self._is_cut(each) for each in self._unseen)
         if not self._progress.tasks:
             return Idle.DONE if self._is_same_run and not has_news else await self._anew()
         if not has_news:
@@ -64,7 +67,7 @@ class Opening:
         new = [as_langchain(each) for each in await conversation.catch_up(open_calls(progress.messages))]
         if only_if_new and not new:
             return Idle.DONE  # its question was cancelled, and from its start the graph would only ask again
-        self._marks.nodes, self._marks.calls = {}, []
+        self._carried.start_over(keeps_context=self._is_same_run)
         if not thread.keeps_state:
             progress.values = {key: value for key, value in progress.values.items() if key == "messages"}
             thread.heads = {namespace: head for namespace, head in thread.heads.items() if not namespace}
@@ -97,8 +100,10 @@ class Opening:
             return Idle.AT_BREAKPOINT
         if not self._can_pass_breakpoint() if is_at_breakpoint else is_declined(answers):
             return await self._anew(only_if_new=True)
-        resume = {} if is_at_breakpoint else resume_values(answers)
-        await self._withdraw_cut_turns()
+        if not self._is_same_run:
+            self._carried.resume = {} if is_at_breakpoint else resume_values(answers)
+        for message in list(filter(self._is_cut, self._unseen)):
+            await self._run.publish(Revision(message_id=message.message_id))
         for asked, answer in answers if is_at_breakpoint else ():
             if asked.call_id and not answer.approval.is_given:
                 denial = ToolResult(call_id=asked.call_id, output=answer.approval.denial, is_error=True)
@@ -109,7 +114,8 @@ class Opening:
         if self._thread.is_superseded:
             await self._thread.branch(progress.values, keeps_tasks=True)
         await self._amend()
-        return Command(resume=resume) if resume else None
+        marks.has_passed_breakpoint = True
+        return Command(resume=self._carried.resume) if self._carried.resume else None
 
     def _refuse_cut_nodes(self) -> None:
         """Fails a run whose earlier worker was lost in a node. A retry by the user may begin at that node."""
@@ -139,16 +145,18 @@ class Opening:
         are_tools = all(hasattr(node, "tools_by_name") for node in nodes)
         return not denied or (are_tools and all(asked.call_id for asked in denied))
 
-    async def _withdraw_cut_turns(self) -> None:
-        """Takes what the model said in an unfinished node off the branch, since it is asked again."""
-        answered = {each.call_id for each in self._unseen if isinstance(each, ToolResult)}
-        for turn in self._unseen:
-            if (
-                isinstance(turn, LlmResponse)
-                and turn.parts
-                and answered.isdisjoint(each.call_id for each in turn.calls)
-            ):
-                await self._run.publish(Revision(message_id=turn.message_id))
+    def _is_cut(self, message: Message) -> bool:
+        """Tells a turn of an unfinished node, for which the model is asked again, or the result of its call.
+
+        No tool of such a turn has begun, since a checkpoint comes first.
+        """
+        if isinstance(message, ToolResult):
+            made = self._run.find_call(message.call_id)
+            return made is not None and made.turn in self._unseen and self._is_cut(made.turn)
+        is_turn = isinstance(message, LlmResponse)
+        return is_turn and (
+            self._is_same_run or getattr(message, "finish_reason", "") in ("error", "cancelled")
+        )
 
     async def _amend(self) -> None:
         """Gives the graph and its subgraphs the client's values, and the arguments that the user edited."""

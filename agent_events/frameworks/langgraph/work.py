@@ -1,11 +1,10 @@
-"""The nodes and tools that are at work in a served graph, and those whose work may have been cut."""
+"""The node and the tool that are at work in a served graph, and the work that a stop cannot cut."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
@@ -15,32 +14,13 @@ class Task:
     """One run of a node that is no subgraph."""
 
     task_id: str
-    node: str
-    step: str
-    """The node of the outermost graph that it runs in."""
-    may_have_effects: bool
+    path: tuple[str, ...]
+    """The names of the nodes that it runs in, and lastly its own."""
+    kind: Literal["turn", "tools", "other"]
+    """An agent's model and its middleware make a `turn`. Any `other` node may have effects of its own."""
     turns: int = 0
     """How many models it is asking now."""
     has_called_tools: bool = False
-
-
-@dataclass(slots=True)
-class Marks:
-    """The work that has begun and has no outcome yet. It is committed before that work begins."""
-
-    nodes: dict[str, str] = field(default_factory=dict)
-    """The name of each node that may have had an effect, by its task's id."""
-    calls: list[str] = field(default_factory=list)
-    is_after_breakpoint: bool = False
-    """Whether a node of `interrupt_after` has finished, and none has begun since."""
-    has_passed_breakpoint: bool = False
-    """Whether the graph has resumed at this checkpoint, so that any breakpoint before it had its yes."""
-    run_id: str | None = None
-    """The run that made them."""
-
-    @classmethod
-    def of(cls, ids: dict[str, Any]) -> "Marks":
-        return cls(**deepcopy(ids.get("marks", {})))
 
 
 current_task: ContextVar[Task | None] = ContextVar("langgraph_task", default=None)

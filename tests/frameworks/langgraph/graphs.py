@@ -1,12 +1,18 @@
 """Small graphs, and the three ways in which a graph may keep its state."""
 
 import sqlite3
+from importlib.metadata import version
 
+import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
+from packaging.version import Version
 
+from_langchain_1_7 = pytest.mark.skipif(
+    Version(version("langchain")) < Version("1.7"), reason="An older LangChain lacks this feature."
+)
 CHECKPOINTERS = ["none", "memory", "sqlite"]
 
 

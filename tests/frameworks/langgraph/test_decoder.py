@@ -17,6 +17,7 @@ from agent_events.events import Interrupt, LlmResponse, SubagentEnd, SubagentSta
 from agent_events.storage import Store
 from agent_events.testing import Script, check_turns
 from examples.replayed_model import ANSWERING, ASKING, get_weather
+from tests.frameworks.langgraph.graphs import from_langchain_1_7
 from tests.frameworks.support import ASKED, chat_openai, messages, model_url, read, seen_by_client
 
 AT_SIX = Script("chatcmpl-six").text("At ", "six.").usage(5, 2)
@@ -153,14 +154,16 @@ async def test_a_failed_try_is_no_part_of_its_fallbacks_answer(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("style", ["batched", "per_call"])
+@pytest.mark.parametrize("style", ["batched", pytest.param("per_call", marks=from_langchain_1_7)])
 async def test_an_approval_pauses_and_its_resumption_repeats_nothing(mode, style, tmp_path):
     def look(city: str) -> str:
         """Looks outside."""
         return "Clouds"
 
     both = ASKING.call("look", '{"city": "Oslo"}')
-    review = HumanInTheLoopMiddleware({"get_weather": True}, interrupt_mode=style)
+    review = HumanInTheLoopMiddleware(
+        {"get_weather": True}, **{"interrupt_mode": style} if style == "per_call" else {}
+    )
     agent = create_agent(
         model(both, AT_SIX), [get_weather, look], middleware=[review], checkpointer=InMemorySaver()
     )
@@ -278,6 +281,7 @@ async def test_answers_that_are_dicts_or_pairs_show_once_each(mode):
         assert [turn.text for turn in messages(await read(stream(each, mode)))] == ["Hello."] * 2
 
 
+@from_langchain_1_7
 @pytest.mark.parametrize("mode", MODES)
 async def test_an_answer_that_a_middleware_masks_is_shown_masked(mode):
     said = model(Script().text("Write to kim@", "example.org"))

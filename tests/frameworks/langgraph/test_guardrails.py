@@ -18,7 +18,7 @@ from langchain.agents.middleware import (
 from langchain_core.messages import AIMessage, RemoveMessage
 
 from agent_events import AgentError
-from tests.frameworks.langgraph.graphs import CHECKPOINTERS, line
+from tests.frameworks.langgraph.graphs import CHECKPOINTERS, from_langchain_1_7, line
 from tests.frameworks.strict_model import call
 from tests.frameworks.support import chat_openai
 
@@ -38,6 +38,7 @@ def pii(**options):
     return PIIMiddleware("email", **{"apply_to_input": False} | options)
 
 
+@from_langchain_1_7
 @pytest.mark.parametrize("said", [f"Write to {ADDRESS}", "Write to Kim"])
 @pytest.mark.parametrize("is_nested", [False, True])
 async def test_an_answer_is_shown_as_the_middleware_leaves_it(serve, llm, said, is_nested):
@@ -47,6 +48,14 @@ async def test_an_answer_is_shown_as_the_middleware_leaves_it(serve, llm, said, 
         shown = said.replace(ADDRESS, "[REDACTED_EMAIL]")
         assert (reply.output, (await contents(thread))[1:]) == (shown, [shown])
         assert [usage["inputTokens"] for usage in reply.events[-1]["usage"]] == [100]
+
+
+async def test_a_masked_result_and_answer_reload_masked(serve, llm):
+    middleware = [pii(apply_to_output=True, apply_to_tool_results=True)]
+    async with serve(create_agent(llm, [look_up], middleware=middleware)) as thread:
+        await thread.say(call("look_up"))
+        await thread.say(f"say {ADDRESS}")
+        assert [ADDRESS in str(each) for each in await contents(thread)] == [False] * 4 + [True, False]
 
 
 async def test_an_answer_that_was_cut_behind_the_middleware_fails(serve, llm):
@@ -59,6 +68,7 @@ async def test_a_model_that_is_hidden_itself_stays_hidden(serve, model):
         assert "You said" not in json.dumps([(await thread.say("Hello")).events, await thread.reload()])
 
 
+@from_langchain_1_7
 async def test_a_tools_result_is_shown_masked(serve, llm, model):
     async with serve(create_agent(llm, [look_up], middleware=[pii(apply_to_tool_results=True)])) as thread:
         reply = await thread.say(call("look_up"))

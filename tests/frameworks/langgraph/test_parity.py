@@ -17,7 +17,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
-from tests.frameworks.langgraph.graphs import line, says, with_checkpointer
+from tests.frameworks.langgraph.graphs import from_langchain_1_7, line, says, with_checkpointer
 from tests.frameworks.parity import NO, YES, assert_parity
 from tests.frameworks.strict_model import call
 from tests.frameworks.support import chat_openai
@@ -318,10 +318,13 @@ SCENARIOS = {
     "parallel questions": (fanning_out, ["Clothes", ["M", "42"]]),
     "functional API": (functional, ["Hello", ["yes"]]),
 }
+NEWER = ("masked output", "approvals for each call")
 
 
 @pytest.mark.parametrize("checkpointer", ["memory", pytest.param("sqlite", marks=pytest.mark.exhaustive)])
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=from_langchain_1_7) if each in NEWER else each for each in SCENARIOS]
+)
 async def test_parity(name, checkpointer, tmp_path):
     build, moves = SCENARIOS[name]
     await assert_parity(

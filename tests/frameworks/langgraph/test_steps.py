@@ -4,6 +4,7 @@ import asyncio
 import json
 import operator
 import threading
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import pytest
@@ -17,7 +18,7 @@ from langgraph.types import Command, RetryPolicy, interrupt
 
 from agent_events import AgentError, EventBus
 from agent_events.agents import LangGraphAgent
-from agent_events.events import Checkpoint, InputMessage
+from agent_events.events import Answer, Checkpoint, InputMessage
 from agent_events.storage import Store
 from tests.frameworks.langgraph.graphs import CHECKPOINTERS, calls, line, says, with_checkpointer
 from tests.frameworks.strict_model import call
@@ -247,6 +248,36 @@ async def test_a_tools_exception_is_its_result_and_its_text_is_not_stored(serve,
     assert not any(b"classified" in path.read_bytes() for path in tmp_path.glob("sessions.db*"))
 
 
+@every_checkpointer
+async def test_what_a_tool_changed_in_the_context_survives_a_wait_and_no_more(serve):
+    @dataclass
+    class Basket:
+        items: list = field(default_factory=list)
+
+    def add(runtime: ToolRuntime) -> str:
+        """Adds an item."""
+        runtime.context.items.append("jam")
+        return "Added"
+
+    def check_out(runtime: ToolRuntime) -> str:
+        """Asks, and lists the basket."""
+        return f"{interrupt('Pay?')} {runtime.context.items}"
+
+    def sum_up(state):
+        return says(state["messages"][-1].text)
+
+    tools = ToolNode([add, check_out])
+    nodes = [("a", calls(add={})), ("add", tools), ("b", calls(check_out={})), ("check", tools), sum_up]
+    graph = (
+        StateGraph(MessagesState, context_schema=Basket).add_sequence(nodes).add_edge(START, "a").compile()
+    )
+    async with serve(graph, context=lambda run: {"items": []}) as thread:
+        for _ in range(2):
+            await thread.say("Go")
+            await thread.restart()
+            assert (await thread.answer("Paid")).output == "Paid ['jam']"
+
+
 class Gone(Exception):
     """Stands for a worker that leaves the run."""
 
@@ -345,6 +376,22 @@ async def test_a_node_that_lost_its_worker_in_a_models_turn_asks_again(work, llm
 
     run = await work(line(chat), loses_its_worker(trap))
     assert (run.end.outcome, [each.text for each in run.history]) == ("completed", ["Go", "You said: Go"])
+
+
+@every_checkpointer
+async def test_an_answer_outlasts_the_worker_that_was_given_it(work):
+    trap = Trap()
+
+    async def book(state):
+        answer = interrupt("Book it?")
+        await trap.hold()
+        return says(f"Booked: {answer}")
+
+    (asked,) = (await work(line(book), lambda run, agent: agent(run))).open_interrupts
+    answer = Answer(interrupt_id=asked.interrupt_id, payload="yes")
+    assert (await work(line(book), loses_its_worker(trap, ["book"]), [answer])).history[
+        -1
+    ].text == "Booked: yes"
 
 
 @every_checkpointer

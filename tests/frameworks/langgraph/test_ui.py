@@ -124,7 +124,7 @@ async def test_an_agent_that_is_a_node_waits_for_the_pages_tool(serve, llm):
         assert (await thread.send(result, tools=[COLOUR_TOOL])).output == "Result: Red. Bye."
 
 
-async def test_a_tools_file_is_a_file(serve, llm):
+async def test_a_tools_file_is_a_file(serve, llm, model):
     data = base64.b64encode(b"%PDF-1.4").decode()
 
     def report() -> list:
@@ -136,6 +136,27 @@ async def test_a_tools_file_is_a_file(serve, llm):
         (result,) = (await thread.say(call("report"))).of_type("TOOL_CALL_RESULT")
     text, document = result["content"]
     assert (text["text"], document["type"], document["source"]["value"]) == ("Here", "document", data)
+    *_, told, attached = model.requests[-1]["messages"]
+    assert (told["content"], attached["role"]) == ([{"type": "text", "text": "Here"}], "user")
+    assert attached["content"][1]["file"] == {
+        "filename": "r.pdf",
+        "file_data": f"data:application/pdf;base64,{data}",
+    }
+
+
+async def test_a_text_file_reaches_the_model_as_text_from_the_user_or_a_tool(serve, llm, model):
+    data = base64.b64encode(b"pear,3").decode()
+
+    def export() -> list:
+        """Exports the stock."""
+        return [{"type": "file", "base64": data, "mime_type": "text/csv"}]
+
+    async with serve(create_agent(llm, [export])) as thread:
+        sheet = {"type": "document", "source": {"type": "data", "value": data, "mimeType": "text/csv"}}
+        assert (await thread.say([{"type": "text", "text": "say "}, sheet])).output == "pear,3"
+        assert (await thread.say(call("export"))).output == "Result: pear,3"
+        assert (await thread.reload())[0]["content"][1]["type"] == "document"
+    assert data not in json.dumps(model.requests)
 
 
 def test_what_is_no_graph_is_refused_by_name(llm):

@@ -69,8 +69,8 @@ class DurableThread(Thread):
                 heads[namespace] = {"checkpoint": own_id, "writes": writes}
         return heads if "" in heads else {}
 
-    def saved(self) -> tuple[Any, dict[str, Any]]:
-        return None, {"thread": self.thread_id, "heads": dict(self.heads)}
+    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {}, {"thread": self.thread_id, "heads": dict(self.heads)}
 
     async def settle(self) -> None:
         async with self._writing:

@@ -48,7 +48,7 @@ class StoredThread(Thread):
             self._tuple_of(namespace, head)  # what cannot be read must fail now
         return heads
 
-    def saved(self) -> tuple[Any, dict[str, Any]]:
+    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         values, graphs, ids = self.heads[""].values, [], {}
         for namespace, head in list(self.heads.items()):
             # A subgraph often holds the graph's messages too.
@@ -120,9 +120,9 @@ class StoredThread(Thread):
         self.has_changed |= ERROR not in channels
 
     def get_delta_channel_history(self, *, config: Config, channels: Any) -> dict[str, Any]:
-        values, load, histories = self.heads[namespace_of(config)].values, self._codec.load, {}
+        head, load, histories = self.heads.get(namespace_of(config)), self._codec.load, {}
         for key in channels:
-            delta = values.get(key) or {"writes": []}
+            delta = (head.values.get(key) if head else None) or {"writes": []}
             histories[key] = {"writes": [("", key, load(each)) for each in delta["writes"]]}
             if "seed" in delta:
                 histories[key]["seed"] = load(delta["seed"])

@@ -26,12 +26,12 @@ class Thread(BaseCheckpointSaver):  # type: ignore[misc]
         self.heads: dict[str, Any] = {}
         """The latest checkpoint of the graph, and of each subgraph that is at work or keeps its state."""
         self.has_changed = False
-        self.after_step: Callable[[], Awaitable[None]] | None = None
-        """Is awaited after each superstep of the graph or a subgraph, which waits for it."""
+        self.after_step: Callable[[str], Awaitable[None]] | None = None
+        """Is awaited after each superstep, with the namespace of the graph, which waits for it."""
         self.after_task: Callable[[str], Awaitable[None]] | None = None
         """Is awaited with the id of each task that has finished or paused."""
 
-    def saved(self) -> tuple[Any, dict[str, Any]]:
+    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the memory and the ids for one of our checkpoints."""
         raise NotImplementedError
 
@@ -45,7 +45,7 @@ class Thread(BaseCheckpointSaver):  # type: ignore[misc]
     async def aput(self, config: Config, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         address = await self._aput(config, checkpoint, metadata, new_versions)
         if self.after_step and metadata["source"] == "loop":
-            await self.after_step()
+            await self.after_step(namespace_of(config))
         return address
 
     async def aput_writes(self, config: Config, writes: Any, task_id: str, task_path: str = "") -> None:

@@ -123,8 +123,8 @@ class Reply:
         elif kind == "server_tool_result":
             output, failed = as_json(block.get("output")), block.get("status") == "error"
             turn.add(ProviderResult(call_id=block["tool_call_id"], output=output, is_error=failed))
-        elif kind in _FILES:
-            turn.add(_file(block))
+        elif file := file_in(block):
+            turn.add(file)
         elif kind not in _CALL_BLOCKS:
             turn.add(Opaque(issuer="langchain", block=as_json(block)))
 
@@ -167,7 +167,7 @@ class Reply:
 def result_content(message: Any) -> tuple[Any, list[File]]:
     """Splits the content of a `ToolMessage` into its output and its files."""
     blocks = [] if isinstance(message.content, str) else message.content_blocks
-    if not (files := [_file(block) for block in blocks if block["type"] in _FILES]):
+    if not (files := list(filter(None, map(file_in, blocks)))):
         return message.content, []
     rest = [block for block in blocks if block["type"] not in _FILES]
     is_text = all(block["type"] == "text" for block in rest)
@@ -206,7 +206,10 @@ def _citation(note: dict[str, Any]) -> Citation:
     )
 
 
-def _file(block: dict[str, Any]) -> File:
+def file_in(block: dict[str, Any]) -> File | None:
+    """Returns the file that one of LangChain's standard blocks holds, if it holds one."""
+    if block["type"] not in _FILES:
+        return None
     media_type = block.get("mime_type") or (None if block["type"] == "file" else f"{block['type']}/*")
     name = block.get("filename") or (block.get("extras") or {}).get("filename")
     if url := block.get("url"):
