@@ -161,6 +161,8 @@ class LlmResponse(_Content):
     provider: str | None = None
     requested_model: str | None = sparse(None)
     """The model that was asked for, which may be an alias of `model`."""
+    is_local: bool = sparse(False)
+    """Whether the answer came from this machine, so that no hosted model's price applies."""
     finish_reason: FinishReason | None = None
     provider_finish_reason: str | None = None
     usage: Usage | None = None

@@ -63,7 +63,7 @@ class Prices:
             return None
         if price := self._own_price(turn):
             return price.cost(usage)
-        return _bundled_cost(turn, usage, at)
+        return None if turn.is_local else _bundled_cost(turn, usage, at)
 
     async def load(self) -> None:
         """Loads the bundled prices in a thread, since that takes half a second."""
@@ -78,7 +78,7 @@ class Prices:
     def _needs_bundled(self, event: Event) -> bool:
         if not isinstance(event, LlmResponse) or event.usage is None or event.usage.cost is not None:
             return False
-        return bool(_names(event)) and not self._own_price(event)
+        return bool(_names(event)) and not (event.is_local or self._own_price(event))
 
     def _own_price(self, turn: LlmResponse) -> _Price | None:
         return next(filter(None, map(self._own.get, _names(turn))), None)

@@ -10,7 +10,7 @@ from agent_events.storage.db.schema import Tables
 from agent_events.storage.db.search_text import search_text
 from agent_events.storage.db.titles import title_of
 
-_MEASURES = ("model", "requested_model", "provider", "usage", "timing")
+_MEASURES = ("model", "requested_model", "provider", "is_local", "usage", "timing")
 
 
 def revise(connection: sa.Connection, tables: Tables, session_id: str, seq: int, revision: Revision) -> None:

@@ -4,11 +4,18 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
+import httpx
 import pytest
+from openai import AsyncOpenAI
 
+from agent_events import Request, Store, tap
 from agent_events.events import Usage
+from agent_events.server import Upstream
 from agent_events.storage.prices import Prices
-from tests.storage.tools import final
+from agent_events.testing import Script
+from tests.storage.tools import collect, final
+from tests.support.model import serving_model
+from tests.support.postgres import mostly_on_sqlite
 
 THEN = datetime(2025, 6, 1, tzinfo=UTC)
 USAGE = Usage(input_tokens=1_000_000, cache_read_tokens=400_000, output_tokens=100_000)
@@ -34,6 +41,8 @@ OWN = {
         ({"model": "gpt-4o-mini"}, 0),
         ({"model": "nobody-sells-this"}, None),
         ({"model": "deepseek-r1", "provider": "ollama"}, None),
+        ({"model": "gpt-4o", "is_local": True}, None),
+        ({"model": "plain", "is_local": True}, 2),
         ({"model": None}, None),
         ({"model": "gpt-4o", "usage": None}, None),
         ({"model": "gpt-4o", "usage": Usage()}, None),
@@ -72,3 +81,38 @@ def test_a_fault_in_the_prices_is_named(tmp_path, content, said):
 def test_the_bundled_prices_are_loaded_only_when_needed():
     check = "import sys, agent_events.storage; sys.exit('genai_prices' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@mostly_on_sqlite
+async def test_a_model_on_loopback_gets_no_hosted_price(store, bus, tmp_path):
+    answer = Script(model="gpt-4o").text("Hi").usage(1000, 1000).sse()
+    asked = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    async with serving_model() as model, AsyncOpenAI(base_url=model.url, api_key="none") as local:
+        model.script = [[answer]] * 3
+        upstream = Upstream(model.url, model="gpt-4o")
+        await (await bus.run("upstream", "Hi").start(upstream)).wait()
+        async with bus.run("agent", "Hi") as run:
+            await run.turn(upstream.open(Request(messages=run.history)))
+        await collect(tap(local.chat.completions.create(**asked), bus=bus, session="tap"))
+        await upstream.aclose()
+    hosted = httpx.Response(200, content=answer, request=httpx.Request("POST", "https://api.openai.com/v1"))
+    async with bus.run("hosted", "Hi") as run:
+        await run.turn(SimpleStream(hosted))
+
+    async with Store(tmp_path / "copy.db") as copy:
+        await copy.import_(await collect(store.export()))
+        assert await store.reprice() == 0
+        for each in (store, copy):
+            turns = await each.turns()
+            assert [turn.message.usage.input_tokens for turn in turns] == [1000] * 4
+            assert [turn.session_id for turn in turns if turn.cost is not None] == ["hosted"]
+
+
+class SimpleStream:
+    """Holds its response as an SDK's stream does."""
+
+    def __init__(self, response):
+        self.response = response
+
+    def __iter__(self):
+        return self.response.iter_bytes()

@@ -59,6 +59,7 @@ class TurnBuilder:
         self.author = author or options.get("author")
         self.subagent_id: str | None = None
         self.requested_model = options.get("model")
+        self.is_local = False
         self.usage: Usage | None = None
         self.native: Native | None = None
         self.lost_token_ids = 0
@@ -308,6 +309,7 @@ class TurnBuilder:
             parts=parts,
             provider=self._options.get("provider") or self.provider,
             requested_model=self.requested_model,
+            is_local=self.is_local,
             token_ids=tuple(self._token_ids) if self.wants_token_ids else None,
             lost_token_ids=self.lost_token_ids,
             finish_reason=self._ending(parts),

@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from agent_events.core import telemetry
+from agent_events.core.addresses import is_this_machine
 from agent_events.core.ids import new_id
 from agent_events.core.json import whole_characters
 from agent_events.events import Event, Failure, LlmResponse
@@ -32,6 +35,15 @@ class Decoder(Protocol):
 
     def close(self) -> None:
         """Gives the turn whatever was held back. It is called however the stream ends."""
+
+
+def _comes_from_this_machine(stream: Any) -> bool:
+    """Tells it by the URL of the HTTP response that the stream is, or holds as those of the SDKs do."""
+    with suppress(Exception):  # these attributes may be anything, on a stream of any kind
+        for response in (getattr(stream, "_response", None), getattr(stream, "response", stream)):
+            if url := getattr(response, "url", None):
+                return is_this_machine(getattr(url, "host", None) or urlsplit(url).hostname or "")
+    return False
 
 
 class Turns:
@@ -116,6 +128,7 @@ class Turns:
 
     def finish(self, turn: TurnBuilder) -> LlmResponse:
         self.open.remove(turn)
+        turn.is_local = _comes_from_this_machine(self.stream)
         ending = turn.finish()
         self.events += ending
         self.final = final = ending[-1]
