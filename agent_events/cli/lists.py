@@ -33,6 +33,7 @@ _RUN_COLUMNS = (
     *("started_at", "session_id", "id", "owner", "author", "outcome"),
     *("error_code", "exception_type", "trace_id"),
 )
+_JOB_COLUMNS = ("created_at", "kind", "session_id", "owner", "agent", "failures", "error", "due_at")
 _FEEDBACK_COLUMNS = ("updated_at", "session_id", "id", "owner", "score", "comment", "text")
 _COUNTS_BEHIND_RATES = ("errors", "calls", "invalid_calls")
 _TOKENS = ("input_tokens", "output_tokens")
@@ -117,6 +118,19 @@ async def runs(
     """List runs, newest first, with why they failed. An agent can fail with no failed turn."""
     page = await store.runs(status=status, **filters)
     print_rows([each.model_dump() for each in page], _RUN_COLUMNS, as_json, as_csv, next_key=page.next)
+
+
+@on_store("owner", "limit")
+async def jobs(
+    store: "Store",
+    failing: Annotated[bool, typer.Option("--failing", help="Only those that have failed.")] = False,
+    as_json: option.AsJson = False,
+    as_csv: option.AsCsv = False,
+    **filters: Any,
+) -> None:
+    """List the work that waits for a worker, such as a hook that keeps failing, oldest first."""
+    found = await store.jobs(failing=failing, **filters)
+    print_rows([each.model_dump() for each in found], _JOB_COLUMNS, as_json, as_csv)
 
 
 @on_store("session_id", *_BOUNDS, "score", *PAGING)
