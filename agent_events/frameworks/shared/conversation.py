@@ -137,9 +137,17 @@ class Conversation:
         return self._call_ids
 
     async def before_turn(self) -> None:
-        """Is awaited before each request to a model, in any event loop. A refusal fails the run."""
+        """Is awaited before each request to a model, in any event loop.
+
+        A refusal fails the run, and reaches the framework as a cancellation, which it does not retry.
+        """
+        if not self.run.is_stopping:
+            with suppress(Exception):  # the run has taken it as its failure, and is stopping
+                await self._ask_run()
         if self.run.is_stopping:
             raise asyncio.CancelledError
+
+    async def _ask_run(self) -> None:
         if (loop := self.run.loop) and loop is not running_loop():  # a sync tool runs an agent of its own
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.run.before_turn(), loop))
         else:
