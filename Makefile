@@ -40,7 +40,7 @@ test-frameworks: $(NODE_MODULES) | $(UV)
 	$(RUN_FRAMEWORKS) pytest -q -m '' tests/frameworks
 
 # Each end of the ranges in the frameworks' extras, with the tests that depend most on a release.
-test-frameworks-lowest: PINS = $(shell grep -F '= ["agent-events[server]", ' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/')
+test-frameworks-lowest: PINS = $(shell grep -F '= ["agent-events[server]", ' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed -E "s/(.*)>=(.*)/'\1==\2.*'/")
 test-frameworks-lowest test-frameworks-newest: | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-$@
 	$(UV) pip install --quiet --no-compile-bytecode --python .venv-$@ -e '.[langgraph,pydantic-ai,openai-agents,google-adk]' --group frameworks $(PINS)
