@@ -5,10 +5,14 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
+from agent_events.agents import RemoteAgent
 from agent_events.translators.a2a import remote as a2a_remote
 from tests.support.model import RESET, STALL, serving_model
 from tests.support.remote import outline, thread_behind
+from tests.support.threads import read_until, run_input, user
 from tests.support.turns import sse
+from tests.support.workers import LEASE, ended
+from tests.support.workers import said as texts_of
 
 IDS = {"taskId": "t", "contextId": "c"}
 INTERFACE = {"url": "http://localhost/rpc", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
@@ -178,3 +182,32 @@ async def test_the_cards_port_is_used_where_the_cards_own_server_has_no_agent(tm
         await thread.send("One")
         await thread.send("Two")
     assert [text for _, text in outline(thread.messages)] == ["One", "A", "Two", "B"]
+
+
+LOOKS, FOUND = artifact("Wait.", CALL), message(RESULT, message_id="r")
+
+
+@pytest.mark.parametrize("how", ["hand-over", "crash"])
+async def test_the_worker_that_takes_a_run_over_follows_its_task(worker, how):
+    card = {"supportedInterfaces": [INTERFACE], "capabilities": {"streaming": True}}
+    before = task("WORKING"), chunk(LOOKS, lastChunk=True), update("WORKING", FOUND)
+    half, rest = artifact("It is", artifact_id="b"), artifact(" wet.", artifact_id="b")
+    so_far = task("WORKING", artifacts=[LOOKS, half], history=[FOUND])
+    async with serving_model() as remote:
+        remote.script = [web.json_response(card), [stream(*before, chunk(half)), STALL]]
+        remote.script += [
+            web.json_response(card),
+            [stream(so_far, chunk(rest, append=True), update("COMPLETED"))],
+        ]
+        first = await worker(RemoteAgent(remote.url, protocol="a2a"), lease=LEASE if how == "crash" else 30)
+        async with first.stream("POST", "/ag-ui", json=run_input(user("Hi"))) as response:
+            await read_until(response.aiter_bytes(), b"It is")
+        await (first.freeze() if how == "crash" else first.drain())
+        second = await worker(RemoteAgent(remote.url, protocol="a2a"))
+        [run] = await ended(second.store)
+    assert run.outcome == "completed"
+    assert await texts_of(second.store) == ["Hi", "Wait.", "Rain", "It is wet."]
+    assert [each.body["method"] for each in remote.requests if each.body] == [
+        "SendStreamingMessage",
+        "SubscribeToTask",
+    ]
