@@ -390,6 +390,8 @@ class Checkpoint(Model):
     """The agent's own ids. Filters leave them alone, unlike `value`."""
     messages: int = 0
     """How long the history was at this point. The run fills it in."""
+    digests: Strings = sparse(())
+    """In a stored checkpoint, those of the files that were taken out. Reading it puts them back."""
 
 
 class RunEnd(Model):
@@ -404,6 +406,8 @@ class RunEnd(Model):
     """On the provider routes, a hash of that history with the run's answer, as the next request has it."""
     reason: str | None = sparse(None)
     """Why it was cancelled: `stopped` by a user, `interrupted` by a message, or `disconnected`."""
+    refused_files: tuple[tuple[str, int], ...] = sparse(())
+    """The files that made the run fail, each as its message's id and its place among that message's files."""
 
 
 Message = InputMessage | LlmResponse | ToolResult

@@ -182,6 +182,8 @@ class File(Model):
     data: str | None = None
     url: str | None = None
     file_id: str | None = None
+    digest: str | None = sparse(None)
+    """In a stored event, the SHA-256 of the bytes, in place of `data`. Reading the event puts them back."""
     offset: int | None = sparse(None)
     """In a tool's result: how many characters of the output come before the file. None for all of them."""
     signature: Signature | None = None

@@ -20,6 +20,7 @@ class Settings:
     poll_interval: float = 0.1
     max_backlog: int = 64 * MIB
     cache_bytes: int = 32 * MIB
+    upload_lifetime: float = 24 * 3600
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -21,6 +21,9 @@ from agent_events.storage.db.threads import (
     Name,
     check_scope,
 )
+from agent_events.storage.files.blobs import Place
+from agent_events.storage.files.files import Files
+from agent_events.storage.files.references import digests_in
 from agent_events.storage.follow.changes import CANCELS, Watch, Watcher
 from agent_events.storage.follow.filters import CurrentBranch, Filter, UpToCursor
 from agent_events.storage.follow.follower import Follower, Item
@@ -55,6 +58,7 @@ class Store(Queries):
         create: bool = True,
         table_prefix: str = "",
         prices: OwnPrices | None = None,
+        files: Place | None = None,
         lease: float = Settings.lease,
         commit_timeout: float = Settings.commit_timeout,
         read_timeout: float = Settings.read_timeout,
@@ -63,6 +67,7 @@ class Store(Queries):
         poll_interval: float = Settings.poll_interval,
         max_backlog: int = Settings.max_backlog,
         cache_bytes: int = Settings.cache_bytes,
+        upload_lifetime: float = Settings.upload_lifetime,
     ) -> None:
         settings = Settings(
             read_only=read_only,
@@ -77,11 +82,12 @@ class Store(Queries):
             poll_interval=poll_interval,
             max_backlog=max_backlog,
             cache_bytes=cache_bytes,
+            upload_lifetime=upload_lifetime,
         )
         chosen = database_for(database, settings)
-        super().__init__(chosen, Watcher(chosen))
-        self._writer = Writer(chosen)
-        self.inbox = Inbox(chosen, self._watcher)
+        super().__init__(chosen, Watcher(chosen), Files(chosen, files))
+        self._writer = Writer(chosen, self.files)
+        self.inbox = Inbox(chosen, self._watcher, self.files)
         self.job_queue = JobQueue(chosen, self._watcher)
         self._tasks: list[asyncio.Task[None]] = []
         self._opening = asyncio.Lock()
@@ -99,6 +105,7 @@ class Store(Queries):
         leases = Leases(database)
         try:
             await database.open()
+            await self.files.open()
             if not database.read_only:
                 await leases.close_abandoned()
         except BaseException:
@@ -106,7 +113,7 @@ class Store(Queries):
             raise
         tasks = [watcher.poll(lambda: bool(writer.runs), writer.cancel), watcher.listen()]
         if not database.read_only:
-            tasks += [writer.work(), writer.time_out_waits()]
+            tasks += [writer.work(), writer.time_out_waits(), self.files.keep_sweeping()]
             tasks += [leases.keep_renewing(writer.renew_leases), leases.keep_closing_abandoned()]
         self._tasks = list(map(asyncio.create_task, [*tasks, self._release_when_the_loop_ends()]))
 
@@ -141,7 +148,7 @@ class Store(Queries):
         await self._database.close()
         # Locks, events and timers belong to one loop, and the store may be opened again in another.
         self._watcher.reset()
-        self._writer = Writer(self._database)
+        self._writer = Writer(self._database, self.files)
         self._opening = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -218,16 +225,18 @@ class Store(Queries):
         owner: Scope = EVERYONE,
         wait: bool = False,
         branch: bool = False,
+        file_bytes: bool = True,
     ) -> AsyncGenerator[tuple[str, Event], None]:
         """Yields the events of a session or a run, each with the cursor that resumes after it.
 
         It ends when no run is live, or with `wait` never; given `run_id`, at that run's end. A finished
-        turn may come as its final alone. `branch` leaves out what is off the current branch.
+        turn may come as its final alone. `branch` leaves out what is off the current branch. Without
+        `file_bytes`, a stored file has its `digest` in place of its `data`.
         """
         follower = await self._follower(Name(owner, session_id), run_id, cursor)
         filters = [CurrentBranch()] if branch else []
         with self._watcher.watching(follower.position.session_id) as watch:
-            async with aclosing(self._items(follower, filters, watch, wait)) as items:
+            async with aclosing(self._items(follower, filters, file_bytes, watch, wait)) as items:
                 async for item in items:
                     yield item.cursor, item.event
 
@@ -240,6 +249,7 @@ class Store(Queries):
         until: str | None = None,
         owner: Scope = EVERYONE,
         branch: bool = False,
+        file_bytes: bool = True,
     ) -> AsyncGenerator[Event, None]:
         """Yields the events that are stored now, with those of a live run so far. It never waits.
 
@@ -254,7 +264,7 @@ class Store(Queries):
             run_id = (await self._follower(Name(owner, session_id), None, until)).resumed_run_id
             filters.insert(0, UpToCursor(until))
         follower = await self._follower(Name(owner, session_id), run_id, after)
-        async with aclosing(self._items(follower, filters)) as items:
+        async with aclosing(self._items(follower, filters, file_bytes)) as items:
             async for item in items:
                 yield item.event
 
@@ -264,7 +274,12 @@ class Store(Queries):
         return follower
 
     async def _items(
-        self, follower: Follower, filters: Sequence[Filter], watch: Watch | None = None, wait: bool = False
+        self,
+        follower: Follower,
+        filters: Sequence[Filter],
+        file_bytes: bool,
+        watch: Watch | None = None,
+        wait: bool = False,
     ) -> AsyncGenerator[Item, None]:
         """Yields what is stored, and with a `watch` also what comes later."""
         database = self._database
@@ -279,6 +294,9 @@ class Store(Queries):
                 for each in filters:
                     passed = [result for given in passed for result in each.feed(given)]
                 for result in passed:
+                    if file_bytes and digests_in(result.event):
+                        event = await self.files.restored(follower.position.session_id, result.event)
+                        result = result._replace(event=event)
                     yield result
             if not (page.has_more or follower.is_done):
                 if not (watch and (page.is_live or wait)):

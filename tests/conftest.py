@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support", "tests.storage.tools")
 pytest_plugins = [
+    "tests.support.files",
     "tests.support.otel",
     "tests.support.postgres",
     "tests.support.servers",

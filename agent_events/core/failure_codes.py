@@ -25,6 +25,7 @@ CODES = {
     "timeout": Code(504, True),
     "agent_error": Code(500, False),
     "agent_refused": Code(400, False),
+    "file_refused": Code(400, False),
     "guardrail": Code(400, False),
     "turn_limit": Code(400, False),
     "invalid_request": Code(400, False),

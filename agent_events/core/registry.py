@@ -111,6 +111,7 @@ ROUTES = Registry(
         "vercel-ai": "agent_events.translators.vercel_ai.routes:routes",
         "providers": "agent_events.translators.providers:routes",
         "a2a": "agent_events.translators.a2a.routes.routes:routes",
+        "files": "agent_events.translators.files:routes",
     },
 )
 

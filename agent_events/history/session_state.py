@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from agent_events.core.patches import patched
@@ -44,6 +45,7 @@ class Branch:
         """The privacy marks of the turn that made each call, where it has any."""
         self.checkpoints: list[Checkpoint] = []
         self.checkpoint_seq = 0
+        self.refused_files: set[tuple[str, int]] = set()
         self.last_outcome: Outcome | None = None
         """That of its last run, unless that is live or was cut short."""
         self.head = 0
@@ -89,6 +91,8 @@ class Branch:
         elif isinstance(event, RunEnd):
             self._note_state()
             self.last_outcome = event.outcome
+            if event.refused_files:
+                self._refuse_files(event.refused_files)
             if event.outcome in ("failed", "cancelled"):
                 self.unanswered.clear()
             self._offered = (self._offered & self.unanswered.keys()).union(event.pending_call_ids)
@@ -121,6 +125,12 @@ class Branch:
             if message.private:
                 self.marks.update((call.call_id, message.private) for call in message.calls)
 
+    def _refuse_files(self, places: tuple[tuple[str, int], ...]) -> None:
+        """Notes the files, and goes back to the last checkpoint that holds none of them."""
+        self.refused_files.update(places)
+        first = min(self.positions.get(message_id, len(self.history)) for message_id, _ in places)
+        self.checkpoints = list(takewhile(lambda each: each.messages <= first, self.checkpoints))
+
     def _note_state(self) -> None:
         if not self.earlier_states or self.earlier_states[-1] is not self.state:
             self.earlier_states.append(self.state)
@@ -152,7 +162,7 @@ class SessionState:
         self.last_revision_seq = 0
         self.last_run_id = ""
         self.last_fork_seq = 0
-        """The `seq` of the latest run's start that left its branch."""
+        """The `seq` of the latest event that went back: a run's start, or an end that dropped checkpoints."""
         self._log: list[tuple[int, Event | None]] = []
         """Each event with its parent's `seq`. Its own `seq` is its position, counted from 1."""
         self._last_seqs: dict[str, int] = {}
@@ -195,6 +205,8 @@ class SessionState:
             self.interrupts[event.interrupt_id] = event
         elif isinstance(event, Answer) and not event.cancelled:
             self.answered.add(event.interrupt_id)
+        elif isinstance(event, RunEnd) and event.refused_files:
+            self.last_fork_seq = self.seq + 1
         self._log.append((self.current.head, event))
         self._last_seqs[self.last_run_id] = self.seq
         self.current.add(self.seq, event)

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
+from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope
 
@@ -19,6 +21,12 @@ def route_of(scope: Scope) -> str:
     """Returns the path below wherever the app is mounted."""
     path: str = scope["path"]
     return path.removeprefix(scope.get("root_path", "")) or "/"
+
+
+def base_url_of(request: HTTPConnection) -> str:
+    """Returns the address at which the client reached the app. The guard has checked its host."""
+    host = request.headers.get("host") or request.url.netloc
+    return f"{request.scope['scheme']}://{host}{quote(request.scope.get('root_path', ''))}"
 
 
 def replaying(body: bytes, receive: Receive) -> Receive:

@@ -72,6 +72,8 @@ class Hide:
         self._marked: dict[str, OfCall] = {}
         self._viewed: dict[str, OfCall] = {}
         self._client_calls: set[str] = set()
+        self._hidden_results: set[str] = set()
+        """The ids of those that had files, which a failure must not name."""
         self._subagents: dict[str, OfCall] = {}
         self._in_run = self._is_interrupted = False
 
@@ -91,7 +93,10 @@ class Hide:
             case ToolResult():
                 if event.is_input and event.call_id not in self._viewed:
                     self._client_calls.add(event.call_id)
-                return self._after_call(event.call_id, self._result(event))
+                shown = self._result(event)
+                if event.files and shown != [event]:
+                    self._hidden_results.add(event.message_id)
+                return self._after_call(event.call_id, shown)
             case Interrupt():
                 self._is_interrupted = True
                 return self._after_call(event.call_id, [self._interrupt(event)])
@@ -218,6 +223,9 @@ class Hide:
         return released
 
     def _ending(self, end: RunEnd) -> RunEnd:
+        if end.error and any(key in self._hidden_results for key, _ in end.refused_files):
+            unnamed = end.error.model_copy(update={"message": "The agent could not take a tool's file."})
+            end = end.model_copy(update={"error": unnamed})
         pending = tuple(key for key in end.pending_call_ids if not self._hidden(key).arguments)
         if pending == end.pending_call_ids:
             return end

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from agent_events.core import failures
+from agent_events.core.attachments import has_files
 from agent_events.core.transform import RunView, Transforms
 from agent_events.errors import TransformError
 from agent_events.events import Event, LlmResponse, RunEnd
@@ -33,7 +34,8 @@ class Viewer:
 
     def feed(self, event: Event) -> list[Event]:
         """Is `show` for a stream that has begun, so a view that raises ends it as a failed run."""
-        if self._view is None and type(event) is LlmResponse and event.partial and not event.private:
+        is_plain = self._view is None and type(event) is LlmResponse and event.partial and not event.private
+        if is_plain and not has_files(event):
             return [event]
         if self.error:
             return []

@@ -23,7 +23,7 @@ from agent_events.events import (
 from agent_events.history.opening import Opening, Sent
 from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
-from agent_events.runs import approvals
+from agent_events.runs import approvals, refused_files
 from agent_events.runs.dispatcher import Dispatcher, R, SessionKey
 from agent_events.runs.publisher import Publisher
 from agent_events.runs.run_state import Phase, RunState
@@ -118,7 +118,8 @@ class Lifecycle(Generic[R]):
         else:
             self._reopen(session)
         self.loop, self.tools = asyncio.get_running_loop(), Tools(self.span)
-        self.history = list(session.history) if self.opening.history is None else self.opening.history
+        history = session.history if self.opening.history is None else self.opening.history
+        self.history = refused_files.with_notes(history, session.current.refused_files)
         on_open()
         self._dispatcher.started(self._run, partial(publisher.subscribe, SUBSCRIPTION_BYTES))
         for event in self._first_events:
@@ -295,6 +296,8 @@ class Lifecycle(Generic[R]):
         self._publish(last_events)
         if hash_with := self.opening.hash_with:
             end = end.model_copy(update={"history_hash": hash_with([*self._work, end])})
+        elif self.terms.agent:  # a provider's client has the history itself, and gets the error as it is
+            end = refused_files.blame_files(cast(RunEnd, end), self.state.session.current)
         self.state.session.apply(end)
         self._publish([end])
 

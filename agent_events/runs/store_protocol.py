@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from agent_events.core.attachments import has_files
 from agent_events.core.scope import Scope
 from agent_events.errors import StorageError
 from agent_events.events import (
@@ -102,9 +103,9 @@ class SessionStore(Protocol):
 def needs_commit(event: Event) -> bool:
     """Whether the event must be durable before subscribers hear of it."""
     if type(event) is LlmResponse:
-        return not event.partial
+        return not event.partial or has_files(event)  # a client fetches a file as soon as it has its URL
     if type(event) is InputMessage:
-        return event.is_input
+        return event.is_input or has_files(event)
     return isinstance(event, (ToolResult, Interrupt, Checkpoint, Revision, RunEnd))
 
 

@@ -53,7 +53,9 @@ class App:
     @_typed_as(AppSettings)
     def __init__(self, agent: object, db: Target | Store = DEFAULT_DB, **arguments: Any) -> None:
         self.settings = settings = AppSettings.from_arguments({"agent": agent, "db": db, **arguments})
-        self.store = db if isinstance(db, Store) else Store(db, read_only=agent is None)
+        if isinstance(db, Store) and settings.files is not None:
+            raise ValueError("With a Store of your own, give files= to that Store.")
+        self.store = db if isinstance(db, Store) else Store(db, read_only=agent is None, files=settings.files)
         self.bus = EventBus(self.store, filters=settings.filters, limits=settings.limits)
         """Subscribe here to hear every run of this worker."""
         self._service = service = Service(_served(agent), self.store, self.bus, settings)
@@ -135,7 +137,9 @@ def _route_groups(settings: AppSettings) -> list[str]:
         return [name for name in offered if not (settings.authenticate and name == "providers")]
     if unknown := set(settings.routes).difference(offered):
         raise ValueError(f"Unknown routes {min(unknown)!r}. Choose from: {', '.join(offered)}.")
-    return [name for name in offered if name in settings.routes]
+    # Chat UIs and A2A clients are given the URLs of files, which must then be served.
+    implied = ["files"] if set(settings.routes) - {"providers", "console"} else []
+    return [name for name in offered if name in (*settings.routes, *implied)]
 
 
 def _cors(settings: AppSettings) -> list[Middleware]:

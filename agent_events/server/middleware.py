@@ -7,10 +7,12 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_events.http.errors import Refusal
-from agent_events.http.responses import CARD_ROUTE, replaying, route_of
+from agent_events.http.responses import CARD_ROUTE, base_url_of, replaying, route_of
 from agent_events.server.access import CALLER, Access
 from agent_events.server.errors import EXPECTED, error_response
+from agent_events.service import links
 from agent_events.service.bounds import check_ids
+from agent_events.service.caller import Caller
 from agent_events.service.client import Client
 from agent_events.service.routing import CLIENT
 from agent_events.service.service import Service
@@ -36,10 +38,11 @@ class Guard:
             if route != HEALTH_ROUTE:
                 self._access.check_place(request)
             if route not in (HEALTH_ROUTE, CARD_ROUTE):
-                caller = scope[CALLER] = await self._access.caller(request)
+                caller = scope[CALLER] = await self._caller(request, route)
                 check_ids(caller.owner)
-                scope[CLIENT] = Client(self._service, caller)
-                receive = replaying(await self._body(request), receive)
+                scope[CLIENT] = Client(self._service, caller, base_url_of(request))
+                if (request.method, route) != ("POST", links.ROUTE):  # an upload streams, to its own limit
+                    receive = replaying(await self._body(request), receive)
             await self._service.open()
         except EXPECTED as error:
             await (await error_response(request, error))(scope, receive, send)
@@ -50,6 +53,15 @@ class Guard:
             await (self._read if scope["method"] in ("GET", "HEAD") else self._app)(scope, receive, send)
         finally:
             context.detach(token)
+
+    async def _caller(self, request: Request, route: str) -> Caller:
+        """Finds who sent the request. For a download that may be no one, since its URL is signed."""
+        try:
+            return await self._access.caller(request)
+        except Refusal:
+            if request.method in ("GET", "HEAD") and links.is_download(route):
+                return Caller(None)
+            raise
 
     async def _read(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Serves a request that only reads, and cancels its query if the client leaves before the answer."""

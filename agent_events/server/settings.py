@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from agent_events.server.access import Authenticate
     from agent_events.storage import Store
     from agent_events.storage.db.database import Target
+    from agent_events.storage.files.blobs import Place
 
     Database = Target | Store
 else:  # these are slow to import, or beyond pydantic
-    Authenticate, Database, Transforms = Callable, Any, Any
+    Authenticate, Database, Place, Transforms = Callable, Any, Any, Any
 
 DEFAULT_DB = "agent-events.db"
 
@@ -50,6 +51,9 @@ class AppSettings(Policy):
         flag="redact",
         takes=list[str],
         read=_redacting,
+    )
+    files: Place | None = setting(
+        None, Group.STORE, "A folder or an object store for files, such as s3://bucket/files.", takes=str
     )
     max_body: PositiveInt = setting(64 * MIB, Group.LIMITS, "Bytes in one request.")
     limits: InstanceOf[Limits] | None = setting(

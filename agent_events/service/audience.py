@@ -10,14 +10,17 @@ from agent_events.request import Request
 from agent_events.runs.run import Run
 from agent_events.service.bounds import check_ids
 from agent_events.service.caller import Caller
+from agent_events.service.file_viewer import Sight
 from agent_events.service.following import RunEvents
+from agent_events.service.links import Signer
 from agent_events.service.service import DEFAULT_AGENT, Service
 
 
 class Audience:
     """One request's caller, with the service. Only this folder holds one, since it has the bare store."""
 
-    def __init__(self, service: Service, caller: Caller) -> None:
+    def __init__(self, service: Service, caller: Caller, base_url: str) -> None:
+        self._base_url = base_url
         self.service = service
         self.caller = caller
         self.agent = DEFAULT_AGENT
@@ -30,8 +33,16 @@ class Audience:
             [policy.view, own_view] if policy.view and own_view else policy.view or own_view
         )
 
-    def viewer(self) -> Viewer:
-        return Viewer(self.view)
+    def signer(self) -> Signer:
+        secret, lifetime = self.store.files.secret, self.policy.file_url_seconds
+        return Signer.for_now(secret, self._base_url, self.scope, lifetime)
+
+    def sight(self) -> Sight:
+        return Sight(self.view, self.signer())
+
+    def viewer(self, *, inline_files: bool = False) -> Viewer:
+        """Makes a viewer that gives files as signed URLs, or with `inline_files` as a provider does."""
+        return Viewer(self.view) if inline_files else self.sight().viewer()
 
     def new_run(self, thread_id: str | None, request: Request, /, **options: Any) -> Run:
         """Makes a run whose input is the request's messages and answers. `options` are `EventBus.run`'s."""

@@ -19,6 +19,7 @@ from agent_events.service import chat, provider_sessions
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import bounded_json, messages_in
 from agent_events.service.caller import Caller
+from agent_events.service.files import ClientFiles
 from agent_events.service.live import LiveRun
 from agent_events.service.service import Service
 from agent_events.service.streams import ChatProtocol, Streams
@@ -30,11 +31,12 @@ from agent_events.translators.history import read_request, write_request
 class Client:
     """All that one request may do. It applies the caller's scope, and the filters, views and marks."""
 
-    def __init__(self, service: Service, caller: Caller) -> None:
+    def __init__(self, service: Service, caller: Caller, base_url: str = "") -> None:
         self._service = service
-        self._audience = Audience(service, caller)
+        self._audience = Audience(service, caller, base_url)
         self.threads = Threads(self._audience)
         self.inbox = Inbox(self._audience)
+        self.files = ClientFiles(self._audience)
 
     def streams(self, protocol: ChatProtocol) -> Streams:
         return Streams(self._audience, protocol)
@@ -83,6 +85,7 @@ class Client:
         key, messages = (audience.scope, thread_id), body.get("messages")
         tail = known_lists.take_tail(key, messages) if isinstance(messages, list) else None
         request = await self.read(body | {"messages": tail} if tail else body, protocol)
+        request = await self.files.taken_in(request, thread_id)
         reconcile = Reconciler(audience.policy.history, audience.view, intent, parent_message_id, bool(tail))
         may_queue = chat.busy_choice(audience.policy, request) in ("queue", "steer")
         last_id = request.messages[-1].message_id if request.messages else ""
@@ -121,7 +124,10 @@ class Client:
 
     async def submit(self, thread_id: str, input: Input, *, run_id: str | None, props: Any) -> str:
         """Queues a program's input, and returns the id of its run."""
-        session, sent = SessionState(), Sent.of(input, None, self._audience.filters)
+        session, sent = (
+            SessionState(),
+            Sent.of(await self.files.input(input, thread_id), None, self._audience.filters),
+        )
         if not isinstance(input, str):  # plain text fits any session
             with suppress(NotFoundError):
                 session = await chat.session_state(self._audience, thread_id)
@@ -138,6 +144,7 @@ class Client:
         With `is_reply`, a plain message answers the thread's open question.
         """
         history = (Replying if is_reply else Reconciler)(intent="send")
+        request = await self.files.taken_in(request, thread_id)
         run = self._audience.new_run(thread_id, request, task_id=task_id, history=history)
         return LiveRun(self._audience, run, await self._audience.start(run))
 
@@ -148,8 +155,9 @@ class Client:
 
     async def converse(self, request: Request, *, name: str | None) -> LiveRun:
         """Starts a run for a request that has its whole history and no thread, as on the provider routes."""
+        request = await self.files.taken_in(request, None)
         started = await provider_sessions.start_run(self._audience, request, name)
-        return LiveRun(self._audience, *started)
+        return LiveRun(self._audience, *started, inline_files=True)
 
     async def forward(
         self, protocol: str, route: str, body: dict[str, Any], headers: Mapping[str, str]

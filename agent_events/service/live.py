@@ -1,6 +1,7 @@
 """A run that a request has just started."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from agent_events.core.failures import RECONNECT
 from agent_events.events import Event, RunEnd, as_input
@@ -12,19 +13,22 @@ from agent_events.service.following import RunEvents, reconnect
 class LiveRun:
     """A run as the client that started it sees it."""
 
-    def __init__(self, audience: Audience, run: Run, events: RunEvents) -> None:
+    def __init__(
+        self, audience: Audience, run: Run, events: RunEvents, *, inline_files: bool = False
+    ) -> None:
         self.thread_id = run.thread_id
         self.run_id = run.run_id
         self.cancel = run.cancel
         self._audience = audience
         self._run = run
         self._events = events
-        self._viewer = audience.viewer()
+        self._new_viewer = partial(audience.viewer, inline_files=inline_files)
+        self._viewer = self._new_viewer()
 
     @property
     def input(self) -> list[Event]:
         """The messages and results that the run took."""
-        viewer = self._audience.viewer()
+        viewer = self._new_viewer()
         return viewer.show(as_input(self._run.input)) + viewer.end_input()
 
     @property

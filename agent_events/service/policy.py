@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveInt, field_validator
 
+from agent_events.core.limits import MIB
 from agent_events.core.settings import Group, Settings, Words, setting, words
 from agent_events.core.transform import Chain
 
@@ -38,6 +39,8 @@ class Policy(Settings):
     """The service's share of the settings of `App`. `core/settings.py` says how to add one."""
 
     token: str | None = setting(None, Group.COMMON, "The secret that every client must send.", repr=False)
+
+    file_url_seconds: PositiveInt = setting(3600, Group.ACCESS, "How long the URL of a file works.")
 
     view: Transforms = setting(
         None,
@@ -76,6 +79,8 @@ class Policy(Settings):
     max_owner_waiting: PositiveInt = setting(10_000, Group.LIMITS, "Waiting messages of one owner.")
     max_messages: PositiveInt = setting(20_000, Group.LIMITS, "Messages in one request.")
     max_parts: PositiveInt = setting(10_000, Group.LIMITS, "Parts in one message.")
+    max_file: PositiveInt = setting(128 * MIB, Group.LIMITS, "Bytes in one uploaded file.")
+    max_owner_files: PositiveInt = setting(2048 * MIB, Group.LIMITS, "Bytes in all of one owner's files.")
     max_values: PositiveInt = setting(500_000, Group.LIMITS, "JSON values in one request.")
 
     name: str = setting("agent-events", Group.PROCESS, "On the A2A card and in /v1/models.")

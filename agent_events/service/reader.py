@@ -3,6 +3,7 @@
 A protocol's *fold* turns a thread's events into what its clients hold, such as a list of messages. The reader
 feeds it through the client's view, and keeps it, so that the next read adds only what is new. No worker has
 to be told of a change: a cached fold reads on from its cursor, and starts again if the thread has gone back.
+A fold that holds the URLs of files also starts again when those are due to be renewed.
 """
 
 import asyncio
@@ -15,11 +16,11 @@ from cachetools import LRUCache
 
 from agent_events.core.limits import MIB
 from agent_events.core.scope import Scope
-from agent_events.core.transform import Transforms
 from agent_events.errors import NotFoundError
 from agent_events.events import Event, LlmResponse, RunEnd, RunStart, is_delta
 from agent_events.history.session_state import SessionState
-from agent_events.privacy.viewer import Viewer
+from agent_events.service.file_viewer import Sight
+from agent_events.service.links import Signer
 from agent_events.storage import Cursor, Store, StoredSession
 
 _CACHE_BYTES = 64 * MIB
@@ -50,21 +51,25 @@ F = TypeVar("F", bound=Fold)
 class Folded(Generic[F]):
     """A fold, with all that is needed to extend it."""
 
-    def __init__(self, fold: F, view: Transforms, session: StoredSession) -> None:
+    def __init__(self, fold: F, sight: Sight, session: StoredSession) -> None:
         self.fold = fold
         self.run_id: str | None = None
         """That of the last run that it has read."""
         self.has_ended = False
         self.cursor = Cursor()
         self.size = 0
-        self._version = view, _version_of(session)
-        self._viewer = Viewer(view)
+        self._version = sight.view, _version_of(session)
+        self._viewer = sight.viewer()
         self._open_turns: set[str] = set()
         self._unsettled: list[Event] = []
         """What the view has let through since the last point where no turn was open."""
 
-    def is_current(self, view: Transforms, session: StoredSession) -> bool:
-        return self._version == (view, _version_of(session))
+    def is_current(self, sight: Sight, session: StoredSession) -> bool:
+        has_old_urls = self._viewer.has_linked and self._viewer.signer != sight.signer
+        return self._version == (sight.view, _version_of(session)) and not has_old_urls
+
+    def sign_with(self, signer: Signer) -> None:
+        self._viewer.signer = signer
 
     async def add(self, events: Sequence[Event]) -> None:
         for number, event in enumerate(events, 1):
@@ -114,7 +119,7 @@ class ThreadReader:
         self,
         session: StoredSession,
         scope: Scope,
-        view: Transforms,
+        sight: Sight,
         kind: Callable[[], F],
         *,
         run_id: str | None = None,
@@ -130,33 +135,39 @@ class ThreadReader:
             # It is out of the cache while it changes, so that an error leaves nothing half done there.
             folded: Folded[F] | None = self._cache.pop(key, None)  # type: ignore[assignment]
             events = None
-            if folded and folded.is_current(view, session):
-                events = await self._read_on(session, run_id, folded)
+            if folded and folded.is_current(sight, session):
+                folded.sign_with(sight.signer)
+                events = await self._read_on(session, run_id, folded, sight.needs_bytes)
             if folded is None or events is None:
-                folded, events = await self.begin(session, view, kind, run_id)
+                folded, events = await self.begin(session, sight, kind, run_id)
             await folded.add(until(events))
             if folded.run_id and folded.size <= self._cache.maxsize:
                 self._cache[key] = folded  # type: ignore[assignment]
             return folded
 
     async def begin(
-        self, session: StoredSession, view: Transforms, kind: Callable[[], F], run_id: str | None = None
+        self, session: StoredSession, sight: Sight, kind: Callable[[], F], run_id: str | None = None
     ) -> tuple[Folded[F], list[Event]]:
         """Returns an empty fold that is in no cache, and the events that belong in it."""
-        folded = Folded(kind(), view, session)
-        log = [event async for event in self._store.replay(session.id, run_id=run_id)]
+        folded = Folded(kind(), sight, session)
+        log = [
+            event
+            async for event in self._store.replay(session.id, run_id=run_id, file_bytes=sight.needs_bytes)
+        ]
         events, cut = (log, []) if run_id else _split_branch(log)
-        folded.fold.exclude(Viewer(view).show(cut))
+        folded.fold.exclude(sight.viewer().show(cut))
         return folded, events
 
     async def _read_on(
-        self, session: StoredSession, run_id: str | None, folded: Folded[F]
+        self, session: StoredSession, run_id: str | None, folded: Folded[F], file_bytes: bool
     ) -> list[Event] | None:
         """Returns the events that follow a fold's cursor, or None if they do not continue its branch."""
         if run_id and folded.has_ended:
             return []
         with suppress(NotFoundError):  # the thread was replaced by an older export of itself
-            unread = self._store.replay(session.id, run_id=run_id, after=str(folded.cursor))
+            unread = self._store.replay(
+                session.id, run_id=run_id, after=str(folded.cursor), file_bytes=file_bytes
+            )
             if not any(map(changes_branch, events := [event async for event in unread])):
                 return events
         return None

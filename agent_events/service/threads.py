@@ -81,8 +81,10 @@ class Threads:
     async def page(self, thread_id: str, *, limit: int, before: str | None) -> Page[Event]:
         """Gives the events of the branch's last messages. `next` is the `before` of earlier ones."""
         with _clients_values(thread_id):
-            page = await self._store.history(thread_id, owner=self._scope, limit=limit, before=before)
-        return Page(await events_of_page(self._store, page.items, self._audience.viewer()), page.next)
+            page = await self._store.history(
+                thread_id, owner=self._scope, limit=limit, before=before, file_bytes=False
+            )
+        return Page(await events_of_page(self._store, page.items, self._audience.sight()), page.next)
 
     async def fold(
         self, thread_id: str, kind: Callable[[], F], *, run_id: str | None = None, before_work_of: str = ""
@@ -95,7 +97,7 @@ class Threads:
         return await audience.service.reader.read(
             session,
             self._scope,
-            audience.view,
+            audience.sight(),
             kind,
             run_id=run_id,
             until=lambda events: _before_work(before_work_of, events),
@@ -104,7 +106,7 @@ class Threads:
     async def fold_until(self, thread_id: str, kind: Callable[[], F], cursor: str) -> F:
         """Folds the current branch up to the point that a live stream has reached."""
         session, audience = await self._session(thread_id), self._audience
-        folded, events = await audience.service.reader.begin(session, audience.view, kind)
+        folded, events = await audience.service.reader.begin(session, audience.sight(), kind)
         reached = Cursor().advance
         length = next((at for at, event in enumerate(events, 1) if reached(event) == cursor), len(events))
         await folded.add(events[:length])
@@ -113,12 +115,12 @@ class Threads:
     async def fold_before_work(self, thread_id: str, kind: Callable[[], F], run_id: str) -> Folded[F]:
         """Folds the current branch up to a run's input, however far the cache has read."""
         session, audience = await self._session(thread_id), self._audience
-        folded, events = await audience.service.reader.begin(session, audience.view, kind)
+        folded, events = await audience.service.reader.begin(session, audience.sight(), kind)
         await folded.add(_before_work(run_id, events))
         return folded
 
-    def feed(self, run: ThreadRun) -> "RunFeed":
-        return RunFeed(self._audience, run)
+    def feed(self, run: ThreadRun, *, inline_files: bool = False) -> "RunFeed":
+        return RunFeed(self._audience, run, inline_files)
 
     async def runs(
         self, *, limit: int, thread_id: str | None = None, task_id: str | None = None
@@ -182,18 +184,20 @@ class Threads:
 class RunFeed:
     """One run's events from its start, on whichever worker it is: first `stored`, and then `later`."""
 
-    def __init__(self, audience: Audience, run: ThreadRun) -> None:
+    def __init__(self, audience: Audience, run: ThreadRun, inline_files: bool) -> None:
         self._audience = audience
         self._run = run
-        self._viewer = audience.viewer()
+        self._viewer = audience.viewer(inline_files=inline_files)
+        self._needs_bytes = inline_files or audience.sight().needs_bytes
         self._cursor: str | None = None
 
     async def stored(self) -> list[Event]:
         """Returns what the run has published so far."""
         audience, run, cursor = self._audience, self._run, Cursor()
-        events = [
-            each async for each in audience.store.replay(run.thread_id, run_id=run.id, owner=audience.scope)
-        ]
+        replay = audience.store.replay(
+            run.thread_id, run_id=run.id, owner=audience.scope, file_bytes=self._needs_bytes
+        )
+        events = [each async for each in replay]
         for event in events:
             self._cursor = cursor.advance(event)
         return self._viewer.show(events) + self._viewer.end_input()

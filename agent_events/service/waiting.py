@@ -59,13 +59,16 @@ class Inbox:
     async def of(self, thread_id: str) -> list[Waiting]:
         """Lists a thread's waiting messages, in the order in which they will run."""
         check_ids(thread_id)
-        return list(map(self._shown, await self._inbox.waiting(thread_id, owner=self._scope)))
+        file_bytes = self._audience.sight().needs_bytes
+        return list(
+            map(self._shown, await self._inbox.waiting(thread_id, owner=self._scope, file_bytes=file_bytes))
+        )
 
     async def run_ids(self, thread_id: str) -> dict[str, str]:
         """Gives the run id for the id of each waiting message. A thread that is new has none."""
         check_ids(thread_id)
         with suppress(NotFoundError):
-            waiting = await self._inbox.waiting(thread_id, owner=self._scope)
+            waiting = await self._inbox.waiting(thread_id, owner=self._scope, file_bytes=False)
             return {
                 event.message_id: each.run_id
                 for each in waiting

@@ -234,6 +234,19 @@ class Tables:
             created_at=Moment,
         )
         self.values = self._table("agent_values", owner=sa.Text, space=sa.Text, key=sa.Text, value=sa.Text)
+        self.files = self._table(
+            "files",
+            id=sa.Text,
+            owner=sa.Text,
+            digest=sa.Text,
+            size=sa.BigInteger,
+            blob=sa.Text,
+            expires_at=Moment,
+        )
+        self.file_uses = self._table("file_uses", session_id=Plain, file_id=sa.Text, waiting_run_id=sa.Text)
+        self.file_chunks = self._table("file_chunks", blob=sa.Text, position=sa.Integer, data=sa.LargeBinary)
+        self.loose_blobs = self._table("loose_blobs", blob=sa.Text, delete_at=Moment)
+        self.file_settings = self._table("file_settings", secret=sa.Text, url=sa.Text)
 
     def _table(self, name: str, /, **columns: Any) -> sa.Table:
         return sa.Table(self.prefix + name, self._metadata, *map(sa.Column, columns, columns.values()))

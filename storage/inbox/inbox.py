@@ -14,6 +14,8 @@ from agent_events.storage.db import threads
 from agent_events.storage.db.database import RUN_READS, Database
 from agent_events.storage.db.schema import check_name
 from agent_events.storage.db.threads import Name
+from agent_events.storage.files.files import Files
+from agent_events.storage.files.references import Contents, without_bytes
 from agent_events.storage.follow.changes import Watch, Watcher
 from agent_events.storage.inbox import jobs, messages
 from agent_events.storage.records import StoredJob, WaitingMessage
@@ -51,6 +53,10 @@ class _Rows:
 class Inbox(_Rows):
     """The messages that wait for their threads."""
 
+    def __init__(self, database: Database, watcher: Watcher, files: Files) -> None:
+        super().__init__(database, watcher)
+        self._files = files
+
     async def add(
         self, thread_id: str, message: WaitingMessage, bounds: messages.Bounds, *, owner: Scope = EVERYONE
     ) -> None:
@@ -61,16 +67,25 @@ class Inbox(_Rows):
         check_name("session id", thread_id)
         check_name("run id", message.run_id)
         threads.check_scope(owner)
-        await self._write(messages.add, Name(owner, thread_id), message, bounds)
+        contents = Contents()
+        stored = message.model_copy(
+            update={"input": tuple(without_bytes(each, contents) for each in message.input)}
+        )
+        await self._files.supplying(
+            contents, lambda: self._write(messages.add, Name(owner, thread_id), stored, bounds)
+        )
 
-    async def waiting(self, thread_id: str, *, owner: Scope = EVERYONE) -> list[WaitingMessage]:
+    async def waiting(
+        self, thread_id: str, *, owner: Scope = EVERYONE, file_bytes: bool = True
+    ) -> list[WaitingMessage]:
         """Lists a thread's waiting messages in the order in which they will run. Raises `NotFoundError`."""
 
-        def read(connection: sa.Connection, database: Database) -> list[WaitingMessage]:
+        def read(connection: sa.Connection, database: Database) -> tuple[str, list[WaitingMessage]]:
             session = threads.find(connection, database.tables, Name(owner, thread_id))
-            return messages.of_session(connection, database, session.id)
+            return session.id, messages.of_session(connection, database, session.id)
 
-        return await self._read(read)
+        session_id, waiting = await self._read(read)
+        return [await self._with_bytes(session_id, each) for each in waiting] if file_bytes else waiting
 
     async def withdraw(self, thread_id: str, run_id: str, *, owner: Scope = EVERYONE) -> bool:
         """Deletes a waiting message. Returns False if there is none, as when its run has begun."""
@@ -96,15 +111,23 @@ class Inbox(_Rows):
         return await self._read(messages.taken_by, session.id, run_id, message_id)
 
     async def next_work(self, session_id: str) -> messages.Work | None:
-        return await self._read(messages.next_work, session_id)
+        work = await self._read(messages.next_work, session_id)
+        if work and work.message:
+            return work._replace(message=await self._with_bytes(session_id, work.message))
+        return work
 
     async def take_steering(self, session_id: str, run_id: str) -> list[WaitingMessage]:
         """Reads before it writes, since a run asks at every step and there is rarely such a message."""
         has_any = await self._read(messages.has_steering, session_id)
-        return await self._write(messages.take_steering, session_id, run_id) if has_any else []
+        taken = await self._write(messages.take_steering, session_id, run_id) if has_any else []
+        return [await self._with_bytes(session_id, each) for each in taken]
 
     async def remove(self, session_id: str, run_ids: Collection[str]) -> None:
         await self._write(messages.remove, session_id, run_ids)
+
+    async def _with_bytes(self, session_id: str, message: WaitingMessage) -> WaitingMessage:
+        restorer = await self._files.restorer(session_id, message.input)
+        return message.model_copy(update={"input": tuple(map(restorer, message.input))})
 
 
 class JobQueue(_Rows):

@@ -11,6 +11,8 @@ from agent_events.storage.db import threads
 from agent_events.storage.db.bodies import from_body, to_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.threads import Name
+from agent_events.storage.files import rows as file_rows
+from agent_events.storage.files.references import digests_in
 from agent_events.storage.inbox import jobs
 from agent_events.storage.records import WaitingMessage
 from agent_events.storage.write import recovery
@@ -58,6 +60,10 @@ def add(
         "position": max((row.position for row in waiting), default=0) + 1,
         "is_reply": is_reply,
     }
+    digests = {digest for event in message.input for digest in digests_in(event)}
+    file_rows.use(
+        connection, database.tables, [file_rows.Use(session.id, session.owner, digests, message.run_id)]
+    )
     connection.execute(inbox.insert(), row)
     live = _live_run(connection, database, session.id)
     if live is None or live.last_seq < live.first_seq:

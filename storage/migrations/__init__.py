@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from agent_events.errors import StorageError
 from agent_events.storage.db.schema import Tables
-from agent_events.storage.migrations import old_forks, old_logs
+from agent_events.storage.migrations import old_files, old_forks, old_logs
 from agent_events.storage.migrations.backfill import backfill
 from agent_events.storage.prices import BUNDLED, Prices
 
@@ -57,6 +57,8 @@ def upgrade(connection: sa.Connection, tables: Tables, prices: Prices = BUNDLED)
         old_forks.make_whole(connection, tables)
     if revision == "0001":
         backfill(connection, tables, prices)
+    if revision in ("0001", "0002"):
+        old_files.move_all(connection, tables)
 
 
 def _refuse_clashes(connection: sa.Connection, tables: Tables) -> None:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.threads import Condition
+from agent_events.storage.files import rows as file_rows
 from agent_events.storage.query.sizes import stored_bytes
 from agent_events.storage.write import recovery
 
@@ -37,5 +38,6 @@ def delete_sessions(
     deleted = list(connection.scalars(delete.returning(sessions.c.id)))
     for table in (runs, tables.messages, tables.tool_calls, tables.events, tables.journal, tables.inbox):
         connection.execute(table.delete().where(database.among(table.c.session_id, deleted)))
+    file_rows.release(connection, tables, database.among(tables.file_uses.c.session_id, deleted))
     database.notify(connection, deleted)
     return deleted

@@ -3,20 +3,35 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from agent_events.core.json import parse
 from agent_events.errors import StorageError
 from agent_events.storage.db import event_rows
+from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.threads import Condition
+from agent_events.storage.files.files import Files
 from agent_events.storage.query.sizes import stored_bytes
 
 _RUNS_A_PAGE = 500
 _OF_MESSAGES = ("cost", "feedback_score", "feedback_comment", "feedback_at")
+
+
+class Line(NamedTuple):
+    session_id: str
+    head: str
+    """A JSON object of all but the event."""
+    entry: Entry
+
+    async def written(self, files: Files) -> bytes:
+        """Writes the line, with the bytes of its files inside the event, so that an export is whole."""
+        event = await files.restored(self.session_id, self.entry.event, strict=True)
+        body = self.entry.body if event is self.entry.event else to_body(event)
+        return f'{self.head[:-1]},"event":{body}}}\n'.encode()
 
 
 def measure_runs(
@@ -36,8 +51,8 @@ def measure_runs(
     return connection.execute(sa.select(page, size).order_by(page.c.session_id, page.c.first_seq)).all()
 
 
-def export_runs(connection: sa.Connection, database: Database, step: Sequence[sa.Row[Any]]) -> list[bytes]:
-    """Writes the lines of consecutive runs of `measure_runs`, but for any that were deleted since."""
+def export_runs(connection: sa.Connection, database: Database, step: Sequence[sa.Row[Any]]) -> list[Line]:
+    """Reads the lines of consecutive runs of `measure_runs`, but for any that were deleted since."""
     tables, ids = database.tables, {run.session_id for run in step}
     first, last = (step[0].session_id, step[0].first_seq), (step[-1].session_id, step[-1].last_seq)
 
@@ -76,7 +91,7 @@ def _holds(runs: sa.ColumnCollection[str, Any], log: sa.Table) -> Condition:
     return sa.and_(log.c.session_id == runs.session_id, log.c.seq.between(runs.first_seq, runs.last_seq))
 
 
-def _line(row: sa.Row[Any], session: sa.Row[Any]) -> bytes:
+def _line(row: sa.Row[Any], session: sa.Row[Any]) -> Line:
     entry, values = Entry.from_row(row), row._asdict()
     head = {"v": 2, "session_id": session.id, "owner": session.owner, "seq": entry.seq, "at": entry.at}
     if session.thread_id != session.id:
@@ -100,5 +115,4 @@ def _line(row: sa.Row[Any], session: sa.Row[Any]) -> bytes:
         head["session"] = edits | {"at": session.edited_at}
     if entry.body != row.body:
         head["damaged"] = row.body
-    start = json.dumps(head, separators=(",", ":"), default=datetime.isoformat)
-    return f'{start[:-1]},"event":{entry.body}}}\n'.encode()
+    return Line(session.id, json.dumps(head, separators=(",", ":"), default=datetime.isoformat), entry)

@@ -22,6 +22,8 @@ from agent_events.storage.db.schema import Tables, check_name
 from agent_events.storage.db.threads import (
     Name,
 )
+from agent_events.storage.files import rows as file_rows
+from agent_events.storage.files.references import Contents, digests_in, without_bytes
 from agent_events.storage.migrations import old_forks
 from agent_events.storage.prices import Dollars, Prices
 from agent_events.storage.query import edits, sizes
@@ -63,6 +65,7 @@ class ImportedRun:
     name: Name
     run_id: str
     entries: list[Entry] = field(default_factory=list)
+    files: Contents = field(default_factory=dict)
     session_values: Row | None = None
     feedback_values: dict[int, Row] = field(default_factory=dict)
     """By the `seq` of the message."""
@@ -88,7 +91,9 @@ class ImportedRun:
             seq, at = self.entries[-1].seq, self.entries[-1].at
             self.entries[-1] = replace(Entry.of(seq, damage.notice(self.session_id, seq)), at=at)
         is_stray = self.entries and isinstance(line.event, RunStart)
-        event = damage.notice(self.session_id, line.seq) if is_stray else line.event
+        event = (
+            damage.notice(self.session_id, line.seq) if is_stray else without_bytes(line.event, self.files)
+        )
         at = line.at.astimezone(UTC)
         self.entries.append(Entry(line.seq, event, to_body(event), at, line.outline or (), cost=line.cost))
         if edited := line.session:
@@ -138,6 +143,8 @@ def _read_line(text: str, inputs_left: int) -> tuple[_Line, int]:
     line = _Line.model_validate(fields)
     if is_delta(line.event):
         raise ValueError("An export holds no deltas.")
+    if digests_in(line.event):
+        raise ValueError("It refers to a file, and lacks the file's bytes.")
     earlier = [mark.after_seq for mark in line.outline or ()]
     if isinstance(line.event, RunStart) and line.event.kept_messages is not None:
         earlier.append(line.event.kept_messages)
@@ -186,7 +193,7 @@ def import_runs(
     # Clients choose ids, so another run may have the same one. It will not have ended at the same moment.
     stored = {(row.session_id, row.id): row.updated_at for row in known}
     live = {row.session_id for row in known if row.outcome is None}
-    fitting, new, rows, refusal = [], [], [], None
+    fitting, new, rows, uses, refusal = [], [], [], [], None
     for run in runs:
         session = found[run.name]
         session_id, run_id, first, last = session.id, run.run_id, run.entries[0], run.entries[-1]
@@ -212,9 +219,11 @@ def import_runs(
                     event_rows.in_session(run.entries, session.id, session.thread_id),
                 )
             )
+            uses.append(file_rows.Use(session_id, session.owner, run.files))
             stored[session_id, run_id], last_seqs[session_id] = last.at, last.seq
     if rows:
         connection.execute(table.insert(), rows)
+    file_rows.use(connection, database.tables, uses)
     event_rows.append(connection, database.tables, new, prices)
     for run in fitting:
         _apply_edits(connection, database.tables, found[run.name].id, run)

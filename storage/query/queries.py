@@ -19,6 +19,7 @@ from agent_events.storage.db.threads import (
     check_scope,
     owned,
 )
+from agent_events.storage.files.files import Files
 from agent_events.storage.follow.changes import Watcher
 from agent_events.storage.query import (
     branches,
@@ -61,7 +62,8 @@ T = TypeVar("T")
 class Queries:
     """The part of `Store` that needs no live run."""
 
-    def __init__(self, database: Database, watcher: Watcher) -> None:
+    def __init__(self, database: Database, watcher: Watcher, files: Files) -> None:
+        self.files = files
         self._database = database
         self._tables = database.tables
         self._watcher = watcher
@@ -83,7 +85,13 @@ class Queries:
         )
 
     async def history(
-        self, session_id: str, *, limit: int = 100, before: str | None = None, owner: Scope = EVERYONE
+        self,
+        session_id: str,
+        *,
+        limit: int = 100,
+        before: str | None = None,
+        owner: Scope = EVERYONE,
+        file_bytes: bool = True,
     ) -> Page[StoredMessage]:
         """Lists the current branch's last messages, oldest first. `next` is the `before` of earlier ones."""
 
@@ -91,14 +99,16 @@ class Queries:
             session = threads.find(connection, self._tables, Name(owner, session_id))
             return lists.history(connection, self._tables, session.id, limit, before)
 
-        return await self._database.read(read)
+        page = await self._database.read(read)
+        return await self._with_bytes(page) if file_bytes else page
 
     async def turns(
         self, *, limit: int = 50, after: str | None = None, **filters: Unpack[TurnFilters]
     ) -> Page[StoredMessage]:
         """Lists the finished turns of every branch, with those of subagents."""
         check_filters(filters, TurnFilters)
-        return await self._list(filters, lambda each: lists.turns(each, self._tables, filters, limit, after))
+        page = await self._list(filters, lambda each: lists.turns(each, self._tables, filters, limit, after))
+        return await self._with_bytes(page)
 
     async def turn(
         self, *, response_id: str | None = None, message_id: str | None = None, owner: Scope = EVERYONE
@@ -124,7 +134,7 @@ class Queries:
             )
             return [*streaming.find(connection, tables, turn_id, owner), *finished][:limit]
 
-        return await self._database.read(read)
+        return list(await self._with_bytes(Page(await self._database.read(read), None)))
 
     async def runs(
         self, *, limit: int = 50, after: str | None = None, **filters: Unpack[RunFilters]
@@ -235,9 +245,10 @@ class Queries:
     ) -> Page[StoredMessage]:
         """Lists the messages that have feedback, by the time at which it was given."""
         check_filters(filters, FeedbackFilters)
-        return await self._list(
+        page = await self._list(
             filters, lambda each: lists.feedback(each, self._tables, filters, limit, after)
         )
+        return await self._with_bytes(page)
 
     async def read_values(self, space: str, *, owner: str | None = None) -> dict[str, Any]:
         """Reads what an agent keeps beyond a thread, for an owner or with None for everyone, by key."""
@@ -272,7 +283,7 @@ class Queries:
             for step in sizes.in_steps(runs):
                 lines = await self._search(partial(export.export_runs, database=database, step=step))
                 for line in lines:
-                    yield line
+                    yield await line.written(self.files)
                 done += len(lines)
                 if on_progress:
                     on_progress(done, max(done, due or 0))
@@ -289,9 +300,9 @@ class Queries:
         imported, prices = 0, self._database.prices
         for runs in importing.read_runs(lines, owner):
             await prices.prepare(entry.event for run in runs for entry in run.entries if entry.cost is None)
-            count, refusal = await self._write(
-                partial(importing.import_runs, database=self._database, runs=runs, prices=prices)
-            )
+            work = partial(importing.import_runs, database=self._database, runs=runs, prices=prices)
+            contents = {digest: data for run in runs for digest, data in run.files.items()}
+            count, refusal = await self.files.supplying(contents, partial(self._write, work))
             imported += count
             if refusal:
                 raise refusal
@@ -325,13 +336,21 @@ class Queries:
                 # SQLite has one lock and no queue for it, so live runs get it only while we leave it alone.
                 await asyncio.sleep(time.monotonic() - began if self._database.is_sqlite else 0)
             last = sessions[-1].id
+        await self.files.sweep()
         return pruned
 
     async def _delete(self, ids: list[str], which: Sequence[Condition]) -> int:
         deleted = await self._write(lambda each: delete.delete_sessions(each, self._database, ids, which))
         for session_id in deleted:
             self._watcher.wake(session_id)
+        await self.files.delete_loose_blobs()
         return len(deleted)
+
+    async def _with_bytes(self, page: Page[StoredMessage]) -> Page[StoredMessage]:
+        for position, each in enumerate(page.items):
+            if (message := await self.files.restored(each.session_id, each.message)) is not each.message:
+                page.items[position] = each.model_copy(update={"message": message})
+        return page
 
     async def _list(self, filters: Bounds, work: Work[T]) -> T:
         return await (self._search if scans(filters) else self._database.read)(work)

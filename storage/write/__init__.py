@@ -23,6 +23,9 @@ A short run takes two commits. The first has the claim and the input, which is w
 the session as we last saw it (session_cache.py). If the session has changed since, only the claim is
 stored, and the input follows. The second has the last final and the run's end.
 
+An event is recorded without the bytes of its files (see `storage.files`). A run that has new ones sits out
+the commits until they are stored (supplier.py).
+
 A failed commit is retried, and may have landed unseen, so a retry first reads how far the run is stored.
 When a run has waited too long, its subscribers are told that it failed, and its unconfirmed events are
 rewritten to say so. They are still stored if the database comes back.

@@ -15,6 +15,7 @@ from agent_events.storage.db.event_rows import Addition
 from agent_events.storage.db.threads import (
     Session,
 )
+from agent_events.storage.files import rows as file_rows
 from agent_events.storage.write import endings, recovery
 from agent_events.storage.write.claims import Claim, Version, claim_all, version_of
 from agent_events.storage.write.pending import Batch
@@ -43,6 +44,13 @@ class Write(NamedTuple):
         return isinstance(verdict, Session) and bool(self.session or self.assumed == version_of(verdict))
 
 
+class Unsupplied(Exception):
+    """Some runs refer to files that are not stored, so the transaction must not commit."""
+
+    def __init__(self, owners: Mapping[Claim, str | None]) -> None:
+        self.owners = owners
+
+
 def write_all(connection: sa.Connection, database: Database, writes: Sequence[Write]) -> Verdicts:
     """Stores the writes, of which no two name one session alike."""
     verdicts = _lock_and_claim(connection, database, writes)
@@ -58,6 +66,7 @@ def write_all(connection: sa.Connection, database: Database, writes: Sequence[Wr
     held = _update_runs(connection, database, additions)
     for claim in [claim for claim in additions if claim.lease not in held]:
         verdicts[claim] = _lost_lease(connection, database, additions.pop(claim))
+    _use_files(connection, database, [write for write in writes if write.batch.digests], verdicts)
     changed = [addition for addition in additions.values() if addition.entries]
     event_rows.append_rows(connection, database.tables, changed, database.prices)
     stored = [
@@ -72,6 +81,23 @@ def write_all(connection: sa.Connection, database: Database, writes: Sequence[Wr
         connection, [session_id for session_id, batch in stored if batch.entries or batch.journal]
     )
     return verdicts
+
+
+def _use_files(
+    connection: sa.Connection, database: Database, writes: Sequence[Write], verdicts: Verdicts
+) -> None:
+    uses = {
+        write.claim: file_rows.Use(session.id, session.owner, write.batch.digests)
+        for write in writes
+        if isinstance(session := verdicts[write.claim], Session) and write.is_meant_for(session)
+    }
+    try:
+        file_rows.use(connection, database.tables, list(uses.values()))
+    except file_rows.Missing as missing:
+        lacking = {use.session_id for use in missing.uses}
+        raise Unsupplied(
+            {claim: use.owner for claim, use in uses.items() if use.session_id in lacking}
+        ) from None
 
 
 def _lost_lease(connection: sa.Connection, database: Database, addition: Addition) -> StorageError:

@@ -1,14 +1,17 @@
 """Holds what a live run has recorded, until the database has confirmed it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from agent_events.core.attachments import has_files
 from agent_events.core.deltas import DeltaMerger
 from agent_events.events import Event, Failure, LlmResponse
 from agent_events.runs.store_protocol import as_failed, needs_commit
 from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.part_order import Mark, PartOrder
+from agent_events.storage.files.references import Contents, E, without_bytes
 
 _ROW_BYTES = 512
 
@@ -51,6 +54,8 @@ class Batch(NamedTuple):
     finished_turns: list[str]
     """The ids of those whose journal is no longer needed."""
     revision: int
+    digests: Collection[str] = ()
+    """Those of the files that its events refer to."""
 
 
 class Pending:
@@ -66,6 +71,10 @@ class Pending:
         self.size = 0
         self.backlog = 0
         """The size of the events that no one waits for, which is all that can pile up."""
+        self.files: Contents = {}
+        """The bytes that were taken out of the pending events."""
+        self.file_bytes = 0
+        """The size of all the files that it has taken, with those that are confirmed."""
         self._entries: list[Entry] = []
         self._journal: list[JournalRow] = []
         self._growing: list[_GrowingRow] = []
@@ -79,6 +88,8 @@ class Pending:
         return bool(self._entries or self._journal or self._growing)
 
     def add_delta(self, delta: LlmResponse) -> None:
+        if has_files(delta):
+            delta = self._without_bytes(delta)
         row = self._last_rows.get(delta.message_id)
         if row and row.merger and row.merger.extend(delta):
             return
@@ -101,12 +112,19 @@ class Pending:
     def add(self, event: Event) -> Entry:
         """Takes any event but a delta."""
         marks = self._close_turn(event.message_id) if isinstance(event, LlmResponse) else []
-        entry = Entry.of(self.seq + 1, event, marks)
+        entry = Entry.of(self.seq + 1, self._without_bytes(event), marks)
         self.seq = entry.seq
         self._last_rows.clear()
         self._entries.append(entry)
         self._count(entry, +1)
         return entry
+
+    def _without_bytes(self, event: E) -> E:
+        found: Contents = {}
+        event = without_bytes(event, found)
+        self.files |= found
+        self.file_bytes += sum(map(len, found.values()))
+        return event
 
     def _count(self, entry: Entry, sign: int) -> None:
         size = sign * (_ROW_BYTES + entry.size)
@@ -130,13 +148,17 @@ class Pending:
             self._journal.append(row.finished())
         self._growing.clear()
         self._last_rows.clear()
-        return Batch(self._entries[:], self._journal[:], self._finished_turns[:], self.revision)
+        return Batch(
+            self._entries[:], self._journal[:], self._finished_turns[:], self.revision, [*self.files]
+        )
 
     def confirm(self, batch: Batch) -> None:
         if batch.journal:
             self._journal = [row for row in self._journal if row.tick > batch.journal[-1].tick]
         del self._finished_turns[: len(batch.finished_turns)]
         del self._entries[: len(batch.entries)]
+        for digest in batch.digests:  # the session uses it now, so it stays for any later event too
+            del self.files[digest]
         for entry in batch.entries:
             self._count(entry, -1)
             self.confirmed_seq = entry.seq

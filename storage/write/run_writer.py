@@ -35,6 +35,8 @@ class RunWriter:
         self.session_bytes = 0
         self.granted: Session | None = None
         self.pending = Pending(0)
+        self.supplied_files: set[str] = set()
+        """The digests of the files that were stored for it."""
         self.error: StorageError | None = None
         self.has_ended = False
         self.holds_exception = False
@@ -121,8 +123,8 @@ class RunWriter:
             self._queue.write_soon(self.claim)
 
     def commit(self) -> asyncio.Future[None]:
-        pending, seq = self.pending, self.pending.seq
-        return self._write_and_wait(lambda: pending.confirmed_seq >= seq)
+        pending, seq, files = self.pending, self.pending.seq, set(self.pending.files)
+        return self._write_and_wait(lambda: pending.confirmed_seq >= seq and files.isdisjoint(pending.files))
 
     async def confirm_lease(self) -> None:
         # The database's clock renewed the lease after that write began, so ours need only measure a span.

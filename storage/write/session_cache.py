@@ -11,6 +11,7 @@ from agent_events.history.session_state import SessionState
 from agent_events.storage.db import event_rows
 from agent_events.storage.db.database import RUN_READS, Database
 from agent_events.storage.db.threads import Name, Session
+from agent_events.storage.files.files import Files
 from agent_events.storage.write.claims import EMPTY, Version, version_of
 
 _EVENT_BYTES = 1024
@@ -22,7 +23,7 @@ class CachedSession:
     state: SessionState = field(default_factory=SessionState)
     row: Session | None = None
     size: int = 0
-    """That of its rows' bodies."""
+    """That of its rows' bodies and its files."""
 
     @property
     def version(self) -> Version:
@@ -36,8 +37,9 @@ class CachedSession:
 class SessionCache:
     """The sessions that ran last, up to about `cache_bytes` of them."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, files: Files) -> None:
         self._database = database
+        self._files = files
         self._kept = LRUCache[Name, CachedSession](
             database.settings.cache_bytes, lambda session: session.size + _EVENT_BYTES * session.state.seq
         )
@@ -60,12 +62,13 @@ class SessionCache:
             entries = await database.read(
                 read, lane=RUN_READS, timeout=settings.search_timeout, retry_seconds=settings.commit_timeout
             )
-            events = {entry.seq: entry.event for entry in entries}
+            restorer = await self._files.restorer(stored.id, [entry.event for entry in entries])
+            events = {entry.seq: restorer(entry.event) for entry in entries}
             if len(events) < last - after:
                 logger.warning("Rows of the session %r are missing.", stored.id)
             for seq in range(after + 1, last + 1):
                 session.state.apply(events.get(seq))
-            session.size += sum(entry.size for entry in entries)
+            session.size += sum(entry.size for entry in entries) + restorer.size
         return session
 
     def keep(self, name: Name, session: CachedSession) -> None:

@@ -12,11 +12,13 @@ from agent_events.errors import StorageError
 from agent_events.runs.store_protocol import Opener
 from agent_events.storage.db.backoff import Backoff
 from agent_events.storage.db.database import RUN_WRITES, Database, Unavailable
-from agent_events.storage.write.batch import Verdicts, write_all
+from agent_events.storage.files.files import Files
+from agent_events.storage.write.batch import Unsupplied, Verdicts, write_all
 from agent_events.storage.write.claims import Claim
 from agent_events.storage.write.queue import WriteQueue
 from agent_events.storage.write.run_writer import RunWriter
 from agent_events.storage.write.session_cache import CachedSession, SessionCache
+from agent_events.storage.write.supplier import FileSupplier
 
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
 
@@ -28,14 +30,15 @@ class _Outdated(Exception):
 class Writer:
     """Starts runs, and stores what they record."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, files: Files) -> None:
         self.runs: dict[Claim, RunWriter] = {}
         self.last_error = ""
         """Why writes are waiting for the database, if they are."""
         self._database = database
         self._settings = database.settings
         self._queue = WriteQueue(database.settings.flush_interval)
-        self._cache = SessionCache(database)
+        self._cache = SessionCache(database, files)
+        self._supplier = FileSupplier(database, files, self._queue, self._give_up)
         self._commits = 0
         self._is_idle = asyncio.Event()
 
@@ -80,6 +83,10 @@ class Writer:
                 await self._write_isolating_faults(claims)
             except _Outdated:
                 self._queue.put_back(claims)
+            except Unsupplied as error:  # a file was freed just before its new use
+                for claim, owner in error.owners.items():
+                    self._supplier.supply(self.runs[claim], owner)
+                self._queue.put_back(claims)
             except Unavailable as error:
                 if not self.last_error:
                     logger.warning("Writes wait, and will be retried. %s", error)
@@ -92,11 +99,12 @@ class Writer:
 
     async def _write_isolating_faults(self, claims: list[Claim]) -> None:
         """Halves a batch that the database refuses for good, until only the run at fault fails."""
-        if not (runs := [self.runs[claim] for claim in claims if claim in self.runs]):
+        due = (self.runs[claim] for claim in claims if claim in self.runs)
+        if not (runs := list(filter(self._supplier.is_ready, due))):
             return
         try:
             await self._write(runs)
-        except (Unavailable, _Outdated):
+        except (Unavailable, Unsupplied, _Outdated):
             raise
         except Exception as error:
             if len(runs) == 1:
@@ -135,7 +143,7 @@ class Writer:
     def _forget(self, run: RunWriter) -> None:
         del self.runs[run.claim]
         if run.granted and run.has_ended and not (run.error or run.holds_exception):
-            session = CachedSession(run.session, run.granted, run.session_bytes)
+            session = CachedSession(run.session, run.granted, run.session_bytes + run.pending.file_bytes)
             self._cache.keep(run.claim.name, session)
         if not self.runs:
             self._is_idle.set()
@@ -154,7 +162,11 @@ class Writer:
     def _count_wait(self, step: float, *, has_committed: bool) -> None:
         seconds = self._settings.commit_timeout
         waiting = [run for run in self.runs.values() if run.is_waiting]
-        size = 0 if self.last_error else sum(run.pending.size for run in waiting)
+        size = (
+            0
+            if self.last_error
+            else sum(run.pending.size + sum(map(len, run.pending.files.values())) for run in waiting)
+        )
         for run in waiting:
             run.seconds_waited = 0 if has_committed else run.seconds_waited + step
             if run.seconds_waited > seconds + size // _SLOWEST_BYTES_PER_SECOND:
@@ -187,4 +199,5 @@ class Writer:
         finally:
             for run in self.runs.values():
                 run.fail(closed)
+            self._supplier.close()
             self._queue.close()

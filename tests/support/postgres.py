@@ -135,7 +135,7 @@ class Cluster:
         )
         with subprocess.Popen([program, "--quiet", settings], user=self._user, cwd=self._folder) as process:
             try:
-                while not _is_listening(port):
+                while not is_listening(port):
                     assert process.poll() is None, "PgBouncer did not start."
                     time.sleep(0.02)
                 yield port
@@ -143,12 +143,12 @@ class Cluster:
                 process.kill()
 
 
-def _is_listening(port):
+def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _missing(reason):
+def missing(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
@@ -163,7 +163,7 @@ def _shared_cluster():
 def postgres():
     """This process's cluster. A test that stops it must start it again."""
     if programs() is None:
-        _missing("PostgreSQL is not installed: there is no initdb on PATH or in /usr/lib/postgresql.")
+        missing("PostgreSQL is not installed: there is no initdb on PATH or in /usr/lib/postgresql.")
     return _shared_cluster()
 
 
@@ -171,7 +171,7 @@ def postgres():
 def pgbouncer_port():
     program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
     if not (program and programs()):
-        _missing("PgBouncer or PostgreSQL is not installed.")
+        missing("PgBouncer or PostgreSQL is not installed.")
     with _shared_cluster().pgbouncer(program) as port:
         yield port
 

@@ -30,7 +30,7 @@ async def stored_response(client: Client, http: Request) -> Response:
     except NotFoundError as error:
         raise NotFoundError(f"There is no response {response_id!r}.") from error
     encoder = ResponsesEncoder(stream=False)
-    for event in await client.threads.feed(run).stored():
+    for event in await client.threads.feed(run, inline_files=True).stored():
         encoder.feed(event)
     body = encoder.body()
     times = {name: int(stored_at.timestamp()) for name in ("created_at", "completed_at") if body[name]}

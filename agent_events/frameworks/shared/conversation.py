@@ -72,6 +72,9 @@ class Conversation:
         if not chain or chain[-1] is not checkpoints[-1]:
             return
         start = max(at for at, each in enumerate(chain) if "set" in each.value)
+        if any(each.digests for each in chain[start:]):
+            self.forget("the bytes of one of its files are lost")
+            return
         changes = (put_back(each.value, (each.ids or {})["taken"]) for each in chain[start:])
         saved: dict[str, Any] = reduce(applied, changes, {})
         self._saved = saved

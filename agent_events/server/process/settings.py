@@ -94,7 +94,7 @@ class ServeSettings(AppSettings, _Calling, _Asking, _Storing):
 
     def app_arguments(self) -> dict[str, Any]:
         made = {"agent": self._made_agent(), "db": self.store(), "hosts": [self.host, *self.hosts]}
-        return self.given(AppSettings) | made
+        return self.given(AppSettings) | made | {"files": None}  # the store has those
 
     def store(self) -> "Store":
         from agent_events.storage import Store
@@ -102,7 +102,7 @@ class ServeSettings(AppSettings, _Calling, _Asking, _Storing):
 
         settings = self.given(_Storing) | numbers_for(StoreSettings, self.store_setting)
         is_console = self.agent is None and not (self.upstream or self.replay)
-        return Store(self.db, read_only=is_console, **settings)
+        return Store(self.db, read_only=is_console, files=self.files, **settings)
 
     def _made_agent(self) -> object:
         from agent_events.agents.remote import PROTOCOLS, RemoteAgent

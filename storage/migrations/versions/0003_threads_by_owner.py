@@ -1,5 +1,7 @@
 """Gives each session a thread id, which is unique for its owner, and agents a place for their values."""
 
+import secrets
+
 import sqlalchemy as sa
 from alembic.operations import Operations
 
@@ -34,6 +36,7 @@ def upgrade(op: Operations, prefix: str) -> None:
     index("agent_values", "key", "owner", "space", "key", where="owner IS NOT NULL", unique=True)
     index("agent_values", "unowned_key", "space", "key", where="owner IS NULL", unique=True)
     _add_queue(op, prefix)
+    _add_files(op, prefix)
 
 
 def _add_queue(op: Operations, prefix: str) -> None:
@@ -80,3 +83,48 @@ def _add_queue(op: Operations, prefix: str) -> None:
     )
     op.create_index(f"{prefix}jobs_by_time", prefix + "jobs", ["due_at"])
     op.create_index(f"{prefix}jobs_by_owner", prefix + "jobs", ["owner", "kind", "due_at"])
+
+
+def _add_files(op: Operations, prefix: str) -> None:
+    """Adds the files, their uses and their bytes, and the secret that signs their URLs."""
+    moment = sa.DateTime(timezone=True)
+
+    def index(table: str, by: str, column: str, where: str | None = None) -> None:
+        only = sa.text(where) if where else None
+        op.create_index(
+            f"{prefix}{table}_by_{by}", prefix + table, [column], sqlite_where=only, postgresql_where=only
+        )
+
+    op.create_table(
+        prefix + "files",
+        sa.Column("id", KEY, primary_key=True),
+        sa.Column("owner", KEY),
+        sa.Column("digest", KEY, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("blob", KEY, nullable=False),
+        sa.Column("expires_at", moment),
+    )
+    index("files", "owner", "owner")
+    index("files", "digest", "digest")
+    index("files", "expiry", "expires_at", where="expires_at IS NOT NULL")
+    op.create_table(
+        prefix + "file_uses",
+        *(sa.Column(name, KEY, primary_key=True) for name in ("session_id", "file_id", "waiting_run_id")),
+    )
+    index("file_uses", "file", "file_id")
+    index("file_uses", "waiting", "session_id", where="waiting_run_id != ''")
+    op.create_table(
+        prefix + "file_chunks",
+        sa.Column("blob", KEY, primary_key=True),
+        sa.Column("position", sa.Integer, primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        prefix + "loose_blobs",
+        sa.Column("blob", KEY, primary_key=True),
+        sa.Column("delete_at", moment, nullable=False),
+    )
+    settings = op.create_table(
+        prefix + "file_settings", sa.Column("secret", KEY, primary_key=True), sa.Column("url", sa.Text)
+    )
+    op.bulk_insert(settings, [{"secret": secrets.token_hex(32)}])

@@ -97,7 +97,10 @@ async def test_a_file_reaches_the_agent_and_comes_back_on_reload(serve, agent):
     }
     seen = await (await Chat.open(http.url)).say("see", files=[file])
     assert agent.runs[0].input[0].parts[0].data == "QUJD"
-    assert await stored(http) == seen["messages"]
+    reloaded = await stored(http)
+    assert (await http.get(reloaded[0]["parts"][0]["url"])).content == b"ABC"
+    reloaded[0]["parts"][0]["url"] = file["url"]
+    assert reloaded == seen["messages"]
 
 
 async def test_regenerate_and_edit_replace_what_follows(serve, agent):

@@ -11,6 +11,8 @@ from google.protobuf.json_format import ParseDict, ParseError
 from starlette.requests import Request
 from starlette.responses import Response
 
+from agent_events.http.responses import base_url_of
+
 BINDINGS = {"JSONRPC": "/a2a", "HTTP+JSON": "/a2a/rest"}
 
 _CACHE_CONTROL = "max-age=300"
@@ -49,7 +51,7 @@ class Card:
         card = AgentCard()
         card.CopyFrom(self._card)
         if not card.supported_interfaces:
-            base = f"{request.url.scheme}://{request.url.netloc}{request.scope.get('root_path', '')}"
+            base = base_url_of(request)
             card.supported_interfaces.extend(
                 AgentInterface(url=base + path, protocol_binding=binding, protocol_version=protocol_version)
                 for protocol_version in ("1.0", "0.3")
