@@ -6,12 +6,14 @@ from typing import Any
 
 from langchain_core.runnables.config import merge_configs
 
+from agent_events.errors import AgentError
 from agent_events.frameworks.langgraph.callbacks import Callbacks
 from agent_events.frameworks.langgraph.carried import Carried
 from agent_events.frameworks.langgraph.checkpointers import open_thread
 from agent_events.frameworks.langgraph.checkpointers.thread import Thread
 from agent_events.frameworks.langgraph.decoder import LangChainDecoder
-from agent_events.frameworks.langgraph.decoder.frames import fields_of, nodes_in
+from agent_events.frameworks.langgraph.decoder.frames import conversation_in, fields_of, nodes_in
+from agent_events.frameworks.langgraph.decoder.revisions import newest
 from agent_events.frameworks.langgraph.graph_run import GraphRun, current_run
 from agent_events.frameworks.langgraph.guardrails import Refusal, as_withheld, told_as
 from agent_events.frameworks.langgraph.opening import Idle, Opening
@@ -57,12 +59,15 @@ class _Driver:
         self._run = run
         self._conversation = run.conversation
         self._callbacks = Callbacks(run)
-        self._results: list[Any] = []
-        """The state's structured response at each step. The first is that of an earlier run."""
+        self._last_state: dict[str, Any] = {}
+        self._earlier_result: Any = None
+        """The structured response that the state had when the graph began."""
 
     async def drive(self, given: Any, context: Any, config: dict[str, Any]) -> None:
         run = self._run
-        config = merge_configs(config, self._thread.address(), {"callbacks": [self._callbacks]})
+        address = config.get("configurable", {}) | self._thread.address()["configurable"]
+        callbacks = merge_configs(config, {"callbacks": [self._callbacks]})["callbacks"]
+        config = config | {"configurable": address, "callbacks": callbacks}
         work = asyncio.create_task(self._stream(given, context, config))
         work.add_done_callback(lambda _: run.halted.set())
         try:
@@ -96,7 +101,12 @@ class _Driver:
                 elif mode == "values" and self._is_node(path):
                     await conversation.share(fields_of(item))
                     if not path:
-                        self._results.append(fields_of(item).get("structured_response"))
+                        self._note_state(fields_of(item))
+
+    def _note_state(self, state: dict[str, Any]) -> None:
+        if not self._last_state:
+            self._earlier_result = state.get("structured_response")
+        self._last_state = state
 
     def _is_node(self, path: tuple[str, ...]) -> bool:
         """Tells the graph itself, or a subgraph that is a node. Any other has a state of its own."""
@@ -108,42 +118,52 @@ class _Driver:
         return True
 
     async def _end(self, work: "asyncio.Task[None]") -> None:
-        run, conversation, thread = self._run, self._conversation, self._thread
-        reader, error = run.stream.reader, None if work.cancelled() else work.exception()
+        """Stores what the graph has left, and ends the run as the graph did."""
+        run, conversation = self._run, self._conversation
+        error = None if work.cancelled() else work.exception()
         is_whole = not (work.cancelled() or error or run.cause)
-        await thread.settle()
-        progress = await Progress.read(self._graph, thread)
-        refusal = self._refusal(error)
+        await self._thread.settle()
+        progress, refusal = await Progress.read(self._graph, self._thread), self._refusal(error)
         for result in run.failures.values():
             if result.call_id in run.marks.calls:
                 await conversation.run.publish(result)
         if refusal and any(refusal):
             await self._withdraw(refusal, progress)
-        elif is_whole and not progress.tasks and self._callbacks.turned_away:
-            await thread.amend(
-                "", {"messages": Refusal([], self._callbacks.turned_away).applied(progress.messages)}
-            )
+        elif is_whole and not progress.tasks:
+            await self._keep_guardrails_work(progress)
         if progress.tasks:
             await conversation.share(progress.values)
-        if is_whole:
-            run.marks.has_passed_breakpoint = False
+        run.marks.has_passed_breakpoint &= not is_whole
         await run.save()
         await conversation.set_steps(())
 
         if run.cause:
             raise run.cause
-        if error and (
-            refusal or LangChainDecoder.blames_agent(error) or told_as(error, is_refused=False) is not error
-        ):
-            raise told_as(error, is_refused=refusal is not None)
         if error:
-            run.stream.publish(reader.fail(error))
+            self._fail(error, is_refused=refusal is not None)
         elif is_whole and progress.tasks:
             await ask(conversation, progress, run.raised_by)
         elif is_whole:
-            run.stream.publish(reader.close())
-            if self._results and self._results[-1] is not self._results[0]:
-                conversation.run.result = as_json(self._results[-1])
+            run.stream.publish(run.stream.reader.close())
+            if (output := self._last_state.get("structured_response")) is not self._earlier_result:
+                conversation.run.result = as_json(output)
+
+    def _fail(self, error: BaseException, *, is_refused: bool) -> None:
+        """Fails the run. A model's error goes through the decoder, which keeps its status."""
+        told = told_as(error, is_refused=is_refused)
+        if told is not error or isinstance(error, AgentError) or LangChainDecoder.blames_agent(error):
+            raise told
+        self._run.stream.publish(self._run.stream.reader.fail(error))
+
+    async def _keep_guardrails_work(self, progress: Progress) -> None:
+        """Keeps from the next turn what a guardrail has turned away, or has changed in place.
+
+        Most durable checkpointers do not see a change in place.
+        """
+        said, turned_away = conversation_in(self._last_state), self._callbacks.turned_away
+        texts = [[each.text for each in newest(messages)] for messages in (said, progress.messages)]
+        if said and (turned_away or texts[0] != texts[1]):
+            await self._thread.amend("", {"messages": Refusal([], turned_away).applied(said)})
 
     def _refusal(self, error: BaseException | None) -> Refusal | None:
         """Returns what was refused, if the graph failed because a guardrail did."""

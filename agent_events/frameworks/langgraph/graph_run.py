@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any
 
-from agent_events.events import StateSnapshot, ToolResult
+from agent_events.events import LlmResponse, StateSnapshot, ToolResult
 from agent_events.frameworks.langgraph.carried import Carried
 from agent_events.frameworks.langgraph.checkpointers.thread import Thread
 from agent_events.frameworks.langgraph.decoder.frames import fields_of, nodes_in
@@ -154,6 +154,8 @@ class GraphRun:
         finally:
             current_task.reset(token)
             self._tasks.remove(task)
+        if self._tasks:  # or else its step lasts until the next begins, so that it holds the node's messages
+            await self._show_steps()
 
     async def _show_steps(self) -> None:
         await self.conversation.set_steps(task.path[0] for task in self._tasks)
@@ -172,14 +174,8 @@ class GraphRun:
             await self._remark(task)
 
     async def after_turn(self) -> None:
-        final = self.stream.reader.turns.final
-        if (
-            final
-            and final.error
-            and final.error.code == "truncated"
-            and not (final.subagent_id or final.private)
-        ):
-            self.halt()  # LangChain takes a stream that was cut for a whole answer
+        if (final := self.stream.reader.turns.final) and _was_cut(final):
+            self.halt()
         elif task := current_task.get():
             task.turns -= 1
             await self._remark(task)
@@ -215,3 +211,11 @@ class GraphRun:
         else:
             shown = self._run.state if isinstance(self._run.state, dict) else {}
             await self._run.publish(StateSnapshot(state=shown | as_json(values)))
+
+
+def _was_cut(turn: LlmResponse) -> bool:
+    """Tells an answer whose stream just ended. LangChain raises nothing, and would keep it as a whole one."""
+    is_answer = not (turn.subagent_id or turn.private)
+    return (
+        is_answer and turn.error is not None and turn.error.code == "truncated" and not turn.error.exception
+    )

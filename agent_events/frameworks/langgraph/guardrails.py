@@ -4,11 +4,12 @@ LangChain has no exception for that. A guardrail is a middleware that raises, or
 model has seen the user's message.
 """
 
+import re
 from collections.abc import Sequence
 from traceback import walk_tb
 from typing import Any, NamedTuple
 
-from agent_events.errors import AgentError, StorageError
+from agent_events.errors import AgentError
 from agent_events.frameworks.langgraph.decoder.frames import Origin, fields_of, hook_of, unwrapped
 from agent_events.frameworks.langgraph.decoder.revisions import newest
 from agent_events.frameworks.langgraph.internals import MODEL_CALLS, TOOL_CALLS
@@ -21,8 +22,16 @@ _LIMITS = ("GraphRecursionError", "ModelCallLimitExceededError", "ToolCallLimitE
 _NO_GUARDRAILS = ("HumanInTheLoopMiddleware.", "ModelCallLimitMiddleware.")
 # A middleware that raises one of these has a fault or an outage. It has judged nothing.
 _FAULTS = (
-    *(ArithmeticError, AttributeError, ImportError, LookupError, NameError, NotImplementedError, TypeError),
-    *(ConnectionError, FileNotFoundError, StorageError, TimeoutError),
+    ArithmeticError,
+    AttributeError,
+    ImportError,
+    LookupError,
+    NameError,
+    NotImplementedError,
+    TypeError,
+)
+_OUTAGE = re.compile(
+    r"API|Client|Connect|Database|FileNotFound|HTTP|Operational|RequestException|Storage|Timeout"
 )
 
 
@@ -67,7 +76,7 @@ def is_refusal(error: BaseException) -> bool:
     """Tells whether an exception from an agent's node is a middleware's verdict, and not a failure."""
     if isinstance(error, _FAULTS) or type(error).__name__ in _LIMITS or not isinstance(error, Exception):
         return False
-    if any(is_from(package, error) for package in ("langgraph", "httpx", "aiohttp", "requests")):
+    if is_from("langgraph", error) or any(_OUTAGE.search(kind.__name__) for kind in type(error).__mro__):
         return False
     inner = {*MODEL_CALLS.values(), *TOOL_CALLS}
     is_inner = any(frame.f_code.co_name in inner for frame, _ in walk_tb(error.__traceback__))

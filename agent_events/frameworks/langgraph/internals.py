@@ -26,8 +26,10 @@ TASK_RESULT = "__return__"
 
 
 def is_agent(graph: Any) -> bool:
-    """Tells a graph that `create_agent` made."""
-    return bool((graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent")
+    """Tells a graph that `create_agent` made, or a served copy of one."""
+    written = getattr(getattr(graph, "builder", None), "nodes", {}).get("model")
+    function = getattr(getattr(written, "runnable", None), "func", None)
+    return str(getattr(function, "__module__", "")).startswith("langchain.agents.")
 
 
 def is_sync(node: Any) -> bool:

@@ -68,10 +68,11 @@ class Opening:
         if only_if_new and not new:
             return Idle.DONE  # its question was cancelled, and from its start the graph would only ask again
         self._carried.start_over(keeps_context=self._is_same_run)
-        if not thread.keeps_state:
+        drops_state = not (thread.keeps_state or self._is_same_run)
+        if drops_state:
             progress.values = {key: value for key, value in progress.values.items() if key == "messages"}
             thread.heads = {namespace: head for namespace, head in thread.heads.items() if not namespace}
-        if progress.tasks or thread.is_superseded or not thread.keeps_state:
+        if progress.tasks or thread.is_superseded or drops_state:
             await thread.branch(progress.values)
         if conversation.instructions and not (self._run.keeps_checkpoints or _has_agent(progress.graph)):
             new.insert(0, with_instructions(None, conversation.instructions))  # no later run inherits it

@@ -1,4 +1,4 @@
-"""Small graphs, and the three ways in which a graph may keep its state."""
+"""Small graphs, and the ways in which a graph may keep its state."""
 
 import sqlite3
 from importlib.metadata import version
@@ -13,12 +13,18 @@ from packaging.version import Version
 from_langchain_1_7 = pytest.mark.skipif(
     Version(version("langchain")) < Version("1.7"), reason="An older LangChain lacks this feature."
 )
-CHECKPOINTERS = ["none", "memory", "sqlite"]
+CHECKPOINTERS = ["none", "memory", "sqlite", pytest.param("by version", marks=pytest.mark.exhaustive)]
+
+
+class ByVersion(InMemorySaver):
+    """Counts as durable, and stores a value only when its version changes, as `PostgresSaver` does."""
 
 
 def with_checkpointer(graph, kind, folder):
     if kind == "sqlite":
         graph.checkpointer = SqliteSaver(sqlite3.connect(folder / "graph.db", check_same_thread=False))
+    elif kind == "by version":
+        graph.checkpointer = graph.checkpointer or ByVersion()
     elif kind == "memory":
         graph.checkpointer = InMemorySaver()
     return graph

@@ -1,6 +1,7 @@
 """What a middleware masks or refuses is never shown, reloaded or given to the model again."""
 
 import json
+import sqlite3
 
 import pytest
 from langchain.agents import create_agent
@@ -183,6 +184,7 @@ async def answers_itself(request, handler):
     return AIMessage("I cannot say.")
 
 
+@pytest.mark.parametrize("checkpointer", ["memory", "by version"])
 @pytest.mark.parametrize("guard", [changes_in_place, replaces_by_id, removes_and_adds, answers_itself])
 async def test_an_answer_that_had_streamed_is_replaced(serve, llm, model, guard):
     async with serve(create_agent(llm, middleware=[guard])) as thread:
@@ -249,7 +251,11 @@ async def test_trimming_and_added_context_leave_the_thread_as_it_was(serve, llm,
 
 @pytest.mark.parametrize(
     ("error", "message", "is_kept"),
-    [(KeyError("bug"), "The agent failed.", True), (AgentError("Not here."), "Not here.", False)],
+    [
+        (KeyError("bug"), "The agent failed.", True),
+        (sqlite3.OperationalError(), "The agent failed.", True),
+        (AgentError("Not here."), "Not here.", False),
+    ],
 )
 async def test_a_middlewares_fault_is_no_refusal_and_its_own_words_are_kept(
     serve, llm, error, message, is_kept

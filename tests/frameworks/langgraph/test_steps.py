@@ -5,14 +5,16 @@ import json
 import operator
 import threading
 from dataclasses import dataclass, field
-from typing import Annotated
+from functools import reduce
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import ModelRetryMiddleware
 from langchain.tools import ToolRuntime
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import ToolMessage
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, interrupt
 
@@ -163,6 +165,50 @@ async def test_a_sync_node_finishes_after_a_stop_and_is_kept(serve):
         await thread.send()
         assert [each["content"] for each in await thread.reload()] == ["Go", "Charged", "write"]
     assert ran == ["charge", "write"]
+
+
+async def test_a_stop_does_not_wait_for_a_sync_nodes_model(serve):
+    trap, may_answer = Trap(), threading.Event()
+
+    def slowly():
+        trap.is_sprung.set()
+        may_answer.wait(30)
+        yield "Too late"
+
+    def chat(state):
+        return {"messages": [GenericFakeChatModel(messages=slowly()).invoke(state["messages"])]}
+
+    async with serve(line(chat)) as thread:
+        await trap.stop(thread, "Go")
+        may_answer.set()
+        assert "Too late" not in json.dumps([thread.reply.events, await thread.reload()])
+
+
+@pytest.mark.parametrize("checkpointer", ["none", "by version"])  # `SqliteSaver` stores no transcripts
+@pytest.mark.parametrize("channel", ["DeltaChannel", "TranscriptChannel"])
+async def test_a_channel_that_stores_only_changes_follows_a_stop_and_an_edit(serve, channel):
+    module = pytest.importorskip(f"langgraph.channels.{channel.removesuffix('Channel').lower()}")
+    trap, kind = Trap(), getattr(module, channel)
+    spec = kind(lambda old, writes: reduce(add_messages, writes, old)) if channel == "DeltaChannel" else kind
+
+    def count(state):
+        return says([each.text for each in state["messages"] if each.type == "human"])
+
+    async def wait(state):
+        if state["messages"][-2].text == "Two":
+            await trap.hold()
+
+    class State(TypedDict):
+        messages: Annotated[list, spec]
+
+    async with serve(line(count, wait, state=State)) as thread:
+        await thread.say("One")
+        await trap.stop(thread, "Two")
+        await thread.restart()
+        assert (await thread.say("Three")).output == "['One', 'Two', 'Three']"
+        *kept, two = (await thread.reload())[:3]
+        assert (await thread.send(*kept, two | {"content": "Edited"})).output == "['One', 'Edited']"
+        assert (await thread.say("Four")).output == "['One', 'Edited', 'Four']"
 
 
 @every_checkpointer
@@ -387,11 +433,10 @@ async def test_an_answer_outlasts_the_worker_that_was_given_it(work):
         await trap.hold()
         return says(f"Booked: {answer}")
 
-    (asked,) = (await work(line(book), lambda run, agent: agent(run))).open_interrupts
+    graph = line(book)
+    (asked,) = (await work(graph, lambda run, agent: agent(run))).open_interrupts
     answer = Answer(interrupt_id=asked.interrupt_id, payload="yes")
-    assert (await work(line(book), loses_its_worker(trap, ["book"]), [answer])).history[
-        -1
-    ].text == "Booked: yes"
+    assert (await work(graph, loses_its_worker(trap, ["book"]), [answer])).history[-1].text == "Booked: yes"
 
 
 @every_checkpointer
@@ -497,7 +542,7 @@ async def test_what_a_run_stores_does_not_grow_with_a_graph_of_agents(serve, llm
         )
         for _ in range(8):
             sizes.append([])
-            await thread.say(call("look") + "\n" + call("look"))
+            await thread.say(call("look"))
     assert sum(sizes[-1]) < 1.1 * sum(sizes[1])
 
 

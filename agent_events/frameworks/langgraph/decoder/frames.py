@@ -46,7 +46,7 @@ class Origin:
     @property
     def is_in_agent(self) -> bool:
         """Whether `create_agent` made the graph, so that middleware may change what a model or tool gave."""
-        return self.metadata.get("ls_integration") == "langchain_create_agent"
+        return self.metadata.get("ls_integration") in ("langchain_create_agent", "deepagents")
 
     @property
     def is_hidden(self) -> bool:
