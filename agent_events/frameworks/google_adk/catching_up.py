@@ -91,7 +91,7 @@ class CatchUp:
         is_task = any(event.isolation_scope == call_id for event in events)  # whose agent talks with the user
         if is_task or questions.is_question(each.call):
             return True
-        waits_for_an_answer = conversation.answers and any(
+        waits_for_an_answer = any(
             questions.call_asked_about(call) == call_id or f"@{call_id}" in (event.branch or "")
             for call, event in self._open.values()
             if questions.is_question(call)

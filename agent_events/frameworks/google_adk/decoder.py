@@ -157,7 +157,7 @@ class GoogleAdkDecoder:
         if reply := self._open.pop((author, branch), None):
             reply.close()
             if revision := reply.revision_of(self._run.finish(reply.turn)):
-                self._turns.emit(revision)
+                self._run.revise(revision)
             if branch:
                 self._starts[branch] = self._turns.next_start
 

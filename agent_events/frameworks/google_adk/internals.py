@@ -1,36 +1,49 @@
 """All that the adapter needs of ADK's private API. Importing this module checks that it is there."""
 
+import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from traceback import walk_tb
+from types import FrameType
 from typing import Any, Literal
 
 from google.adk.plugins import PluginManager
 
 from agent_events.frameworks.shared.releases import require_private
 
-_SYNC, _FLOW = "google.adk.utils._sync_runner", "google.adk.flows.llm_flows.core._finalizer"
-_STATUS = "google.adk.workflow._node_status"
-require_private(_SYNC, "use_sync_callable_runner")
-require_private(_FLOW, "handle_before_model_callback.__code__", "handle_after_model_callback.__code__")
-require_private(_STATUS, "NodeStatus.RUNNING")
-require_private("google.adk.tools", "BaseTool._get_declaration")
-
-RUNNING = sys.modules[_STATUS].NodeStatus.RUNNING.value
-"""The status with which a workflow reports a node that it has started."""
-
-Stage = Literal["input", "output"]
+Stage = Literal["input", "output", "tool"]
 SyncRunner = Callable[[Callable[..., Any], dict[str, Any]], Awaitable[Any]]
 
-# The functions through which ADK calls the developer's callbacks and plugins, by what those get to see.
-_STAGES: dict[object, Stage] = {
-    PluginManager.run_on_user_message_callback.__code__: "input",
-    PluginManager.run_before_run_callback.__code__: "input",
-    sys.modules[_FLOW].handle_before_model_callback.__code__: "input",
-    sys.modules[_FLOW].handle_after_model_callback.__code__: "output",
-    PluginManager.run_on_event_callback.__code__: "output",
+
+def _private(module: str, *names: str) -> Any:
+    require_private(f"google.adk.{module}", *names)
+    return sys.modules[f"google.adk.{module}"]
+
+
+_private("tools", "BaseTool._get_declaration")
+_private("agents", "InvocationContext.__private_attributes__._event_queue")
+_sync = _private("utils._sync_runner", "use_sync_callable_runner")
+_callbacks = _private("utils._callback_pipeline", "_run_callbacks.__kwdefaults__.callback_type")
+_metrics = _private("telemetry._metrics", "_client_token_usage.record", "_client_operation_duration.record")
+
+RUNNING = _private("workflow._node_status", "NodeStatus.RUNNING").NodeStatus.RUNNING.value
+"""The status with which a workflow reports a node that it has started."""
+
+# The hooks in which a callback or plugin can be a guardrail, by what it gets to see.
+_STAGES: dict[str | None, Stage] = {
+    "on_user_message": "input",
+    "before_run": "input",
+    "before_agent": "input",
+    "before_model": "input",
+    "after_model": "output",
+    "on_event": "output",
+    "before_tool": "tool",
+    "after_tool": "tool",
 }
+_PLUGIN_HOOKS = {getattr(PluginManager, f"run_{hook}_callback").__code__: hook for hook in _STAGES}
+_is_served = ContextVar("is_served", default=False)
 
 
 def calling_sync_functions_with(runner: SyncRunner | None) -> AbstractContextManager[None]:
@@ -38,14 +51,36 @@ def calling_sync_functions_with(runner: SyncRunner | None) -> AbstractContextMan
 
     The public `tool_thread_pool_config` would abandon a running tool at a stop, and lose its result.
     """
-    manager: AbstractContextManager[None] = sys.modules[_SYNC].use_sync_callable_runner(runner)
+    manager: AbstractContextManager[None] = _sync.use_sync_callable_runner(runner)
     return manager
 
 
+def cancel_late_nodes(context: Any, is_stopping: Callable[[], bool]) -> None:
+    """Cancels each node of an invocation that emits an event after a stop.
+
+    A node that turns its cancellation into an exception would report that, and wait for ever to be heard.
+    """
+    if (queue := context._event_queue) is None:
+        return
+
+    async def put(item: Any) -> None:
+        if is_stopping():
+            raise asyncio.CancelledError
+        queue.put_nowait(item)
+
+    queue.put = put
+
+
 def stage_of(error: BaseException) -> Stage | None:
-    """Tells whether a callback or plugin raised the error while it looked at the input or at the output."""
-    stages = [_STAGES.get(frame.f_code) for each in causes(error) for frame, _ in walk_tb(each.__traceback__)]
-    return next(filter(None, stages), None)
+    """Tells what a callback or plugin was looking at when it raised the error, if one did."""
+    frames = (frame for each in causes(error) for frame, _ in walk_tb(each.__traceback__))
+    return next(filter(None, (_STAGES.get(_hook_in(frame)) for frame in frames)), None)
+
+
+def _hook_in(frame: FrameType) -> str | None:
+    if frame.f_code is _callbacks._run_callbacks.__code__:
+        return getattr(frame.f_locals["callback_type"], "value", None)
+    return _PLUGIN_HOOKS.get(frame.f_code)
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -57,3 +92,28 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def is_abort_event(event: Any) -> bool:
     return bool(event.error_code == "INVOCATION_ABORTED")
+
+
+@contextmanager
+def without_model_metrics() -> Iterator[None]:
+    """Keeps ADK from recording the two metrics that we record too, which would count each turn twice."""
+    token = _is_served.set(True)
+    try:
+        yield
+    finally:
+        _is_served.reset(token)
+
+
+class _UnlessServed:
+    """One of ADK's histograms, which still records the runs that we do not serve."""
+
+    def __init__(self, histogram: Any) -> None:
+        self._histogram = histogram
+
+    def record(self, *arguments: Any, **keywords: Any) -> None:
+        if not _is_served.get():
+            self._histogram.record(*arguments, **keywords)
+
+
+_metrics._client_token_usage = _UnlessServed(_metrics._client_token_usage)
+_metrics._client_operation_duration = _UnlessServed(_metrics._client_operation_duration)

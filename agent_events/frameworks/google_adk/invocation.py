@@ -19,6 +19,7 @@ from agent_events.frameworks.google_adk.catching_up import CatchUp
 from agent_events.frameworks.google_adk.contents import text_of
 from agent_events.frameworks.google_adk.decoder import tool_calls_around
 from agent_events.frameworks.google_adk.guardrails import Guardrails
+from agent_events.frameworks.google_adk.internals import without_model_metrics
 from agent_events.frameworks.google_adk.memory import Memory
 from agent_events.frameworks.google_adk.nodes import cut_nodes, find_node, is_output
 from agent_events.frameworks.google_adk.plugin import RunPlugin
@@ -56,7 +57,8 @@ class Invocation:
             arguments = await CatchUp(conversation, memory, self._root, self._guardrails).arguments()
             async with self._tools.running():
                 stream = _Stream(self._events(arguments), self._plugin.model_requests)
-                has_finished = await conversation.publish_stream(stream, self._relay)
+                with without_model_metrics():
+                    has_finished = await conversation.publish_stream(stream, self._relay)
             await (self._finish() if has_finished else self._guardrails.after_failure())
         finally:
             await memory.close()
@@ -64,8 +66,10 @@ class Invocation:
     def _refuse_cut_nodes(self) -> None:
         run = self._conversation.run
         if run.attempt > 1:
-            events = self._memory.invocation if self._conversation.is_resuming else []
-            was_at_rest = self._conversation.is_resuming and self._conversation.ids.get("is_at_rest", False)
+            unsaved = run.history[run.checkpoint.messages if run.checkpoint else 0 :]
+            has_begun = all(message.role != "user" for message in unsaved)
+            events = self._memory.invocation if has_begun else []
+            was_at_rest = has_begun and self._conversation.ids.get("is_at_rest", False)
             for name in cut_nodes(self._root, events, was_at_rest=was_at_rest):
                 if name not in run.repeatable:
                     raise refusals.cut_node(name)
@@ -108,34 +112,22 @@ class Invocation:
             yield event
             return
         self._tools.settle(event)
-        if len(shown) < len(parts):
-            yield event.model_copy(update={"content": types.Content(role=event.content.role, parts=shown)})
-        else:
-            await self._tools.publish(event)
-            yield event
+        await self._tools.publish(event)
+        content = event.content and types.Content(role=event.content.role, parts=shown)
+        yield event.model_copy(update={"content": content}) if len(shown) < len(parts) else event
         await conversation.share(event.actions.state_delta)
         for widget in event.actions.render_ui_widgets or ():
             await conversation.run.publish(Custom(name="ui_widget", value=as_json(widget.model_dump())))
         if is_output(event):
             await self._memory.step(is_at_rest=True)
-        if (
-            is_output(event)
-            or event.get_function_calls()
-            or event.get_function_responses()
-            or event.actions.agent_state
-        ):
+        # A model's turn is saved with what follows it: its tools, the next agent, or the run's end.
+        if is_output(event) or event.actions.agent_state or event.get_function_responses():
             await self._memory.save()
 
     async def _finish(self) -> None:
         """Gives the run its output, and tells it what waits for the client, if anything does."""
         run, events = self._conversation.run, self._memory.invocation
-        for event in self._memory.events[self._memory.restored :]:
-            if event.actions.compaction and event.usage_metadata:
-                async with run.subagent("compaction"):
-                    counted = Event(
-                        author="compaction", usage_metadata=event.usage_metadata, finish_reason="STOP"
-                    )
-                    await self._conversation.publish_item(counted)
+        await self._count_summaries()
         waiting = [each for each in open_calls(events).values() if each.is_long_running]
         asked = [
             questions.as_interrupt(event, call) for call, event in waiting if questions.is_question(call)
@@ -143,8 +135,15 @@ class Invocation:
         pending = [call.id for call, _ in waiting if not questions.is_question(call)]
         if not waiting:
             await self._publish_output(events)
-        await self._memory.close()
+        await self._memory.save_changes()
         await run.pause(*asked, pending=pending)
+
+    async def _count_summaries(self) -> None:
+        """Publishes the usage of each summary of old events, as a subagent's turn with no text."""
+        for event in self._memory.events[self._memory.restored :]:
+            if event.actions.compaction and (usage := event.usage_metadata):
+                async with self._conversation.run.subagent("compaction"):
+                    await self._conversation.publish_item(Event(usage_metadata=usage, finish_reason="STOP"))
 
     async def _publish_output(self, events: list[Event]) -> None:
         """Takes a workflow's last output, or the last answer of an agent that has an output schema."""
@@ -155,6 +154,7 @@ class Invocation:
         run = self._conversation.run
         if isinstance(last.output, str) and not text_of(last.content):
             if last.output != getattr(run.history[-1], "text", None):  # no model has said it
+                run.result = last.output
                 await self._conversation.publish_item(
                     Event(author=last.author, content=types.ModelContent(last.output))
                 )

@@ -86,9 +86,14 @@ class Memory:
         await self.save(may_stop=is_safe, is_at_rest=is_at_rest)
 
     async def save(self, *, may_stop: bool = False, is_at_rest: bool = False) -> None:
+        """Commits the memory. Only with `may_stop` may another worker take over here."""
         self._committed_events = len(self.events)
         self._saved["early_results"] = [event_as_json(event) for event in self.early_results]
         await self._conversation.save(self._saved, self._ids | {"is_at_rest": is_at_rest}, may_stop=may_stop)
+
+    async def save_changes(self) -> None:
+        if len(self.events) > self._committed_events:
+            await self.save()
 
     @property
     def _ids(self) -> dict[str, Any]:
@@ -100,8 +105,7 @@ class Memory:
         await self.add_early_results()
         if not self._conversation.run.keeps_checkpoints:  # nothing would lead back to the session
             await delete_outside(self._runner, self._conversation.run.owner, [self._ids])
-        elif len(self.events) > self._committed_events:
-            await self.save()
+        await self.save_changes()
 
 
 async def delete_outside(runner: Any, owner: str | None, ids: Sequence[Mapping[str, Any]]) -> None:

@@ -14,6 +14,7 @@ from agent_events.frameworks.google_adk import questions
 from agent_events.frameworks.google_adk.calls import open_calls
 from agent_events.frameworks.google_adk.decoder import tool_calls_around
 from agent_events.frameworks.google_adk.guardrails import Guardrails
+from agent_events.frameworks.google_adk.internals import cancel_late_nodes
 from agent_events.frameworks.google_adk.memory import Memory
 from agent_events.frameworks.google_adk.tools import ClientTool, ToolWork
 from agent_events.frameworks.shared.conversation import Conversation
@@ -41,6 +42,7 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         return bool(context.session.id != self._memory.session.id)
 
     async def before_run_callback(self, *, invocation_context: Any) -> None:
+        cancel_late_nodes(invocation_context, lambda: self._conversation.run.is_stopping)
         if not self._is_nested(invocation_context):
             await self._guardrails.begin(invocation_context)
             _restore_positions(invocation_context)

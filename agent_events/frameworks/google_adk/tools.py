@@ -13,7 +13,6 @@ from google.adk.plugins import BasePlugin
 from google.adk.tools import BaseTool, FunctionTool
 from google.genai import types
 
-from agent_events.events import ToolResult
 from agent_events.frameworks.google_adk.calls import is_result, open_calls, result_event
 from agent_events.frameworks.google_adk.decoder import files_of, is_failure, tool_calls_around
 from agent_events.frameworks.google_adk.guardrails import Guardrails
@@ -21,7 +20,6 @@ from agent_events.frameworks.google_adk.internals import calling_sync_functions_
 from agent_events.frameworks.google_adk.memory import Memory
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.conversions import schema_of
-from agent_events.frameworks.shared.decoder import as_json
 from agent_events.parts import ToolCall
 from agent_events.request import Tool
 from agent_events.runs.tools import is_async
@@ -92,6 +90,7 @@ class ToolWork:
         )
         if call_event is None or task is None:  # a workflow runs the tool as a node
             return
+        await self._memory.save_changes()  # the call, or the approval that a later worker must not use again
         self._is_long_running[call_id] = tool.is_long_running
         if _is_sync(tool):
             self._unstoppable.add(task)
@@ -157,18 +156,15 @@ class ToolWork:
             if not is_result(response, event):
                 continue
             await self._guardrails.check_result(response)
-            is_error, files = response.id in self.failed or is_failure(response), tuple(files_of(response))
+            is_error = response.id in self.failed or is_failure(response)
             self.failed.discard(response.id)
-            if self._is_long_running.get(response.id) and not is_error:
-                output, author = as_json(response.response), event.author
-                result = ToolResult(
-                    call_id=response.id, output=output, files=files, author=author, provisional=True
-                )
-                await self._conversation.run.publish(result)
-            else:
-                await self._conversation.publish_result(
-                    response.id, response.response, files=files, is_error=is_error
-                )
+            await self._conversation.publish_result(
+                response.id,
+                response.response,
+                files=files_of(response),
+                is_error=is_error,
+                provisional=self._is_long_running.get(response.id, False) and not is_error,
+            )
 
     async def _in_thread(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """Calls a sync function in the run's thread. Once it has begun, a cancel waits for it."""

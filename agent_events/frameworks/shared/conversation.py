@@ -176,6 +176,7 @@ class Conversation:
         *,
         files: Iterable[File] = (),
         is_error: bool = False,
+        provisional: bool = False,
         private: Iterable[str] = (),
     ) -> None:
         """Publishes a tool's result now. The copy that comes later in the framework's stream is dropped."""
@@ -188,6 +189,7 @@ class Conversation:
                 output=as_json(output),
                 files=tuple(files),
                 is_error=is_error,
+                provisional=provisional,
                 duration=started and time.monotonic() - started,
                 author=made.turn.author,
                 private=result_marks((*made.turn.private, *private), made.call.name),

@@ -59,6 +59,11 @@ REFUSERS = {
     "run": lambda model: guarded(
         model, "before_run_callback", lambda invocation_context: refuse(invocation_context.user_content)
     ),
+    "agent": lambda model: Agent(
+        name="clerk",
+        model=model,
+        before_agent_callback=lambda callback_context: refuse(callback_context.user_content),
+    ),
     "request": lambda model: Agent(
         name="clerk",
         model=model,
@@ -187,6 +192,24 @@ async def test_a_subagents_words_are_masked_too(hook, tmp_path):
     assert [(turn.usage.input_tokens, turn.requested_model) for turn in turns] == [
         (100, "scripted-model")
     ] * 3
+
+
+async def test_a_result_that_a_callback_refuses_is_nowhere(tmp_path):
+    def look():
+        """Looks up the card."""
+        return "4111"
+
+    def check(tool_response, **_):
+        refuse(types.UserContent(tool_response))
+
+    agent = Agent(name="clerk", model=Model(), tools=[look], after_tool_callback=check)
+    async with served(lambda: agent, tmp_path) as thread:
+        refused = await thread.say(call("look"))
+        assert (refused.code, (await thread.say("Go on")).output) == ("guardrail", "You said: Go on")
+        assert (
+            "4111"
+            not in str(refused.of_type("TOOL_CALL_RESULT")) + str(await shown(thread)) + agent.model.heard
+        )
 
 
 async def test_the_turn_limit_is_named(tmp_path):

@@ -1,14 +1,17 @@
 """Another worker goes on from any step, and repeats no finished work."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 from google.adk import Agent, Event, Workflow
 from google.adk.agents import BaseAgent
+from google.adk.tools import FunctionTool
 from google.adk.workflow import RetryConfig, node
 
 from agent_events import EventBus
 from agent_events.agents import GoogleAdkAgent
+from agent_events.events import Answer
 from agent_events.storage import Store
 from tests.frameworks.google_adk.support import SHAPES, Model, once
 
@@ -40,7 +43,13 @@ class Workers:
 
         return await self._work("Go", step=step)
 
+    async def answer(self, payload):
+        (asked,) = self.run.open_interrupts
+        return await self._work(Answer(interrupt_id=asked.interrupt_id, payload=payload))
+
     async def lose(self):
+        """Ends the work as a crash does, so that nothing more is saved."""
+        self.run.publish = self.run.save_step = AsyncMock()
         self.run.cancel()
         await asyncio.Event().wait()
 
@@ -117,6 +126,26 @@ async def test_a_tool_that_was_cut_runs_again_only_if_it_is_repeatable(
     assert (ran.count("look"), ran.count("pay"), len(model.requests)) == (has_sibling, 1 + is_repeatable, 2)
     assert ("Paid" if is_repeatable else "may or may not have run") in model.heard
     assert workers.run.history[-1].text == "Done."
+
+
+@pytest.mark.parametrize("shape", ["agent", "sequence", "workflow"])
+async def test_an_approved_tool_that_was_cut_is_neither_run_nor_asked_about_again(shape, tmp_path):
+    ran, model = [], once("pay")
+
+    async def pay():
+        """Pays."""
+        ran.append("pay")
+        await workers.lose()
+
+    def build():
+        clerk = Agent(name="clerk", model=model, tools=[FunctionTool(pay, require_confirmation=True)])
+        return SHAPES[shape](clerk) if shape in SHAPES else clerk
+
+    workers = Workers(build, tmp_path)
+    await workers.first()
+    await workers.answer(True)
+    assert ((await workers.second()).outcome, ran) == ("completed", ["pay"])
+    assert "may or may not have run" in model.heard
 
 
 @pytest.mark.parametrize("steps", [0, 1])

@@ -17,8 +17,9 @@ from google.adk.plugins import BasePlugin
 from google.adk.tools import FunctionTool, LongRunningFunctionTool, ToolContext
 from google.adk.workflow import node
 from google.genai import types
+from opentelemetry import trace
 
-from agent_events.events import ToolResult
+from agent_events.events import RunEnd, ToolResult
 from agent_events.parts import File
 from tests.frameworks.chat import COLOUR_TOOL
 from tests.frameworks.google_adk.support import SHAPES, Model, once, pending, published, result, shown
@@ -188,6 +189,30 @@ async def test_a_stop_waits_for_a_sync_node_and_starts_no_other(tmp_path):
     assert (ran, runs[0].end.outcome) == ([True], "cancelled")
 
 
+@pytest.mark.parametrize("kind", ["tool", "node"])
+async def test_a_stop_that_meets_an_exception_ends_the_run(kind, tmp_path):
+    has_begun = asyncio.Event()
+
+    async def stubborn():
+        """Raises when it is cancelled."""
+        has_begun.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise ConnectionError
+
+    agent, workflow = (
+        Agent(name="clerk", model=once("stubborn"), tools=[stubborn]),
+        Workflow(name="job", edges=[("START", stubborn)]),
+    )
+    async with served(lambda: agent if kind == "tool" else workflow, tmp_path) as thread:
+        ends = published(thread, RunEnd)
+        saying = asyncio.create_task(thread.say("Go"))
+        await has_begun.wait()
+        await asyncio.wait_for(asyncio.gather(thread.stop(), saying), 20)
+    assert [end.outcome for end in ends] == ["cancelled"]
+
+
 async def test_an_approved_tools_result_outlasts_a_failure(tmp_path):
     model = Model(
         reply=lambda request: (
@@ -301,3 +326,21 @@ async def test_the_pages_files_reach_the_model_as_files_or_as_text(tmp_path):
     response = answered.parts[0].function_response
     assert ("a,b\n1,2" in asked.parts[0].text, "1,2" in str(response.response)) == (True, True)
     assert [part.inline_data.mime_type for part in response.parts] == ["image/png"]
+
+
+async def test_an_approved_tool_works_in_its_span_and_no_token_is_counted_twice(otel, tmp_path):
+    def refund():
+        """Pays back."""
+        trace.get_tracer("shop").start_span("bank").end()
+
+    agent = Agent(name="clerk", model=Model(), tools=[FunctionTool(refund, require_confirmation=True)])
+    async with served(lambda: agent, tmp_path) as thread:
+        await thread.say(call("refund"))
+        await thread.answer(YES)
+    (bank,) = (span for span in otel.exporter.get_finished_spans() if span.name == "bank")
+    ours = [span.context.span_id for span in otel.spans() if span.name == "execute_tool refund"]
+    assert bank.parent.span_id in ours
+    (resource,) = otel.reader.get_metrics_data().resource_metrics
+    metrics = (metric for scope in resource.scope_metrics for metric in scope.metrics)
+    counts = (metric.data.data_points for metric in metrics if metric.name == "gen_ai.client.token.usage")
+    assert sum(point.sum for points in counts for point in points) == 220
