@@ -55,6 +55,13 @@ class InboxFull(ConflictError):
     """The thread or its owner has as many waiting messages as are allowed."""
 
 
+class WrongAgent(ConflictError):
+    """The thread belongs to another agent than the one that was asked."""
+
+    def __init__(self, thread_id: str, agent: str) -> None:
+        super().__init__(f"The thread {thread_id!r} belongs to the agent {agent!r}.")
+
+
 class NothingNew(ConflictError):
     """The request was sent before, or another tab gave its results or answers first. No run starts."""
 

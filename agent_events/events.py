@@ -304,6 +304,8 @@ class Answer(_PossibleInput):
     interrupt_id: str
     payload: Json = None
     cancelled: bool = False
+    by: str | None = sparse(None)
+    """The caller who gave it. The server sets it."""
 
     @property
     def approval(self) -> Approval:

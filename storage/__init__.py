@@ -13,6 +13,7 @@ from agent_events.storage.records import (
     StoredRun,
     StoredSession,
     ToolStats,
+    UsageTotal,
     WaitingMessage,
 )
 from agent_events.storage.store import Store
@@ -31,5 +32,6 @@ __all__ = [
     "StoredRun",
     "StoredSession",
     "ToolStats",
+    "UsageTotal",
     "WaitingMessage",
 ]

@@ -46,6 +46,9 @@ class StoredSession(Model):
     metadata: dict[str, Any] = Field(default_factory=dict)
     forked_from: str | None = None
     """The session that it branched off, if any."""
+    agent: str | None = None
+    """The served agent that it belongs to. None stands for a server's first agent."""
+    org: str | None = None
     revisions: int = 0
     """How often one of its messages was replaced or withdrawn."""
 
@@ -97,6 +100,7 @@ class EndedRun(Model):
     outcome: Outcome
     session_id: str
     agent: str | None
+    org: str | None
     error_code: str | None
     cancel_reason: str | None
 
@@ -183,6 +187,19 @@ class Stats(Model):
     """How many turns `cost` leaves out."""
     unknown_usage: int = 0
     """How many turns the sums of tokens leave out."""
+
+
+class UsageTotal(Model):
+    """The sums of some turns, which leave out what is unknown. The cost is in US dollars."""
+
+    turns: int
+    input_tokens: int
+    output_tokens: int
+    cost: float
+    unknown_usage: int
+    """How many turns the sums of tokens leave out."""
+    unknown_cost: int
+    """How many turns `cost` leaves out."""
 
 
 class ToolStats(Model):

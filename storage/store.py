@@ -1,8 +1,9 @@
 """The store: durable sessions on SQLite or PostgreSQL."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Self
 
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 
 from agent_events.core.ids import new_id
 from agent_events.core.scope import EVERYONE, Scope
-from agent_events.errors import StorageError
+from agent_events.errors import ConflictError, NotFoundError, StorageError
 from agent_events.events import Event
 from agent_events.runs.store_protocol import Opener, RunLog, Terms
 from agent_events.storage.db import threads
@@ -31,6 +32,7 @@ from agent_events.storage.follow.pages import read_page
 from agent_events.storage.inbox import jobs
 from agent_events.storage.inbox.inbox import Inbox, JobQueue
 from agent_events.storage.prices import OwnPrices
+from agent_events.storage.query import delete
 from agent_events.storage.query.queries import Queries
 from agent_events.storage.records import StoredJob
 from agent_events.storage.settings import Settings
@@ -215,6 +217,30 @@ class Store(Queries):
         table = self._tables.jobs
         which = [*threads.owned(table, owner), table.c.failures >= int(failing)]
         return await self._database.read(lambda each: jobs.listed(each, self._database, *which, limit=limit))
+
+    async def erase(self, owner: str) -> int:
+        """Stops an owner's runs, and deletes all that she has. Returns how many sessions that was.
+
+        The ledger keeps her amounts without her name. What an agent keeps in a store of its own is deleted by
+        the next worker that serves it.
+        """
+        if not isinstance(owner, str):
+            raise TypeError("Name the owner to erase.")
+        check_name("owner", owner)
+        database, erased = self._database, 0
+        deadline = time.monotonic() + self._settings.lease + self._settings.commit_timeout
+        while True:
+            for session_id in await self._write(partial(delete.stop_owner, database=database, owner=owner)):
+                with suppress(NotFoundError):
+                    await self.cancel(session_id, owner=owner)
+            erased += await self._delete_all([self._tables.sessions.c.owner == owner])
+            if await self._write(partial(delete.erase_owner, database=database, owner=owner)):
+                break
+            if time.monotonic() > deadline:
+                raise ConflictError(f"A run of {owner!r} has not stopped yet. Erase again once it has.")
+            await asyncio.sleep(self._settings.poll_interval)
+        await self.files.erase(owner)
+        return erased
 
     async def follow(
         self,

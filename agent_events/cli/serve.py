@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from agent_events.cli.terminal import fail
-from agent_events.core.settings import Flag, Group, Import
+from agent_events.core.settings import Flag, Group
 from agent_events.errors import StorageError
 from agent_events.server.process.settings import ServeSettings
 
@@ -18,7 +18,6 @@ _FLAGS = ServeSettings.flags()
 _WHAT_TO_SERVE = ("agent", "upstream", "replay")
 _FIRST = ("agent", "upstream", "protocol", "model", "db", "host", "port")
 _METAVARS = {
-    Import: "MODULE:OBJECT",
     Callable: "MODULE:FUNCTION",
     Mapping: "NAME=VALUE",
     dict: "NAME=VALUE",
@@ -72,7 +71,12 @@ def serve(**flags: Any) -> None:
     _run(flags)
 
 
-@_with_flags(["db", "table_prefix", "host", "port", "token", "authenticate", "hosts"], required=["db"])
+_JWT_FLAGS = ("audience", "keys_url", "owner_claim", "org_claim", "operator_claim")
+
+
+@_with_flags(
+    ["db", "table_prefix", "host", "port", "token", "authenticate", "hosts", *_JWT_FLAGS], required=["db"]
+)
 def console(**flags: Any) -> None:
     """Serve the console alone, read-only."""
     _run(flags)

@@ -11,7 +11,7 @@ def add_commands(app: typer.Typer) -> None:
     looking = (lists.list_, show.show, show.tail, lists.turns, lists.runs, show.find, lists.feedback)
     managing = (threads.rename, threads.archive, threads.unarchive, threads.metadata, threads.rate)
     branching = (threads.branches, threads.switch)
-    moving = (show.replay, upkeep.export, upkeep.import_, upkeep.delete, upkeep.prune)
+    moving = (show.replay, upkeep.export, upkeep.import_, upkeep.delete, upkeep.prune, upkeep.erase)
     for group, commands in (
         (sessions, (*looking, *managing, *branching, upkeep.cancel)),
         (app, (lists.stats, lists.jobs, *moving, upkeep.migrate, upkeep.reprice)),

@@ -125,6 +125,12 @@ async def prune(
     print(f"Deleted {_counted(count, 'session')}.")
 
 
+@on_store(writes=True)
+async def erase(store: "Store", owner: Annotated[str, typer.Option(help="Whose data to erase.")]) -> None:
+    """Delete for good all that an owner has. The ledger keeps her amounts without her name."""
+    print(f"Erased {_counted(await store.erase(owner), 'session')}.")
+
+
 @on_store("prices", writes=True)
 async def migrate(store: "Store") -> None:
     """Bring the database to this release's schema. Stop the workers of the earlier release first."""

@@ -56,10 +56,6 @@ def words(given: Any) -> tuple[str, ...]:
 Words = Annotated[Collection[str], PlainValidator(words)]
 
 
-class Import:
-    """What a flag `takes` that names any object as `module:object`."""
-
-
 @dataclass(frozen=True)
 class _Declared:
     group: Group
@@ -105,12 +101,8 @@ class Flag:
 
     def value_of(self, given: Any) -> Any:
         """Converts the text of a flag, or the texts of one that repeats. Pydantic then checks the value."""
-        if self.kind is Import:
-            given = load(given)
-        elif self.kind is Callable:
-            path, given = given, load(given)
-            if not callable(given):
-                raise ValueError(f"{path!r} is not a function.")
+        if self.kind is Callable:
+            given = load_function(given)
         elif self.kind in (Mapping, dict):
             pairs = [re.split("[=:]", text, maxsplit=1) for text in given]
             if any(len(pair) < 2 for pair in pairs):  # it may hold a secret, so it is not quoted
@@ -170,6 +162,12 @@ def load(path: str) -> Any:
     if found is None:
         raise ValueError(f"{path!r} is None.")
     return found
+
+
+def load_function(path: str) -> Any:
+    if not callable(function := load(path)):
+        raise ValueError(f"{path!r} is not a function.")
+    return function
 
 
 def json_values(pairs: Mapping[str, str]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from starlette.types import Message, Receive, Scope
 
 from agent_events.core.json import dump
 
+AGENTS_ROUTE = "/agents"
 CARD_ROUTE = "/.well-known/agent-card.json"
 
 
@@ -27,6 +28,14 @@ def base_url_of(request: HTTPConnection) -> str:
     """Returns the address at which the client reached the app. The guard has checked its host."""
     host = request.headers.get("host") or request.url.netloc
     return f"{request.scope['scheme']}://{host}{quote(request.scope.get('root_path', ''))}"
+
+
+def agent_and_route(scope: Scope) -> tuple[str | None, str]:
+    """Returns the agent that a request's path names, if it does, and the route below that."""
+    if not (route := route_of(scope)).startswith(f"{AGENTS_ROUTE}/"):
+        return None, route
+    agent, _, below = route.removeprefix(f"{AGENTS_ROUTE}/").partition("/")
+    return agent, f"/{below}"
 
 
 def replaying(body: bytes, receive: Receive) -> Receive:

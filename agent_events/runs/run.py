@@ -102,7 +102,8 @@ class Run:
         terms: Terms,
     ) -> None:
         self.run_id = start.run_id
-        self.author = start.author
+        self.author = None if terms.agent else start.author
+        """The default author of its turns. A served run has its agent's name, which its turns do not take."""
         self.owner = None if owner is EVERYONE else owner
         self.agent = terms.agent
         """The name under which its agent is served."""
@@ -312,6 +313,7 @@ class Run:
         """Asks whether a model's turn may begin, as `turn` does. A refusal is raised, and fails the run."""
         try:
             for hook in self.turn_hooks:
+                await self._life.flush()  # so that a budget counts the turn before
                 await hook(self)
         except Exception as error:
             self.fail(error)

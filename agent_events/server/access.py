@@ -34,7 +34,7 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host == "localhost"
 
 
-class Access:
+class Gate:
     def __init__(
         self,
         token: str | None,

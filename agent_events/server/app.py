@@ -1,7 +1,8 @@
 """The ASGI app."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Concatenate, ParamSpec
 
@@ -10,25 +11,27 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import Receive, Scope, Send
 
 from agent_events.core.registry import ROUTES
 from agent_events.frameworks.detect import as_agent
 from agent_events.history.opening import Input
-from agent_events.http.responses import json_response
+from agent_events.http.responses import AGENTS_ROUTE, json_response
 from agent_events.runs.agent import Agent, FunctionAgent
 from agent_events.runs.bus import EventBus
-from agent_events.server.access import Access
+from agent_events.server.access import Gate
 from agent_events.server.console import console_routes
 from agent_events.server.errors import HANDLERS
 from agent_events.server.middleware import HEALTH_ROUTE, Guard
 from agent_events.server.settings import DEFAULT_DB, AppSettings
 from agent_events.server.shutdown import Shutdown
+from agent_events.service.audience import Audience
 from agent_events.service.caller import Caller
 from agent_events.service.client import Client
 from agent_events.service.continuations import NO_CONTEXT
-from agent_events.service.service import DEFAULT_AGENT, Service
+from agent_events.service.runner import DEFAULT_AGENT
+from agent_events.service.service import Service
 from agent_events.storage import Store
 from agent_events.storage.db.database import Target
 
@@ -43,9 +46,9 @@ def _typed_as(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenat
 class App:
     """Serves an agent to chat UIs, A2A and the providers' clients, with stored sessions and the console.
 
-    `agent` is a framework's object, an `Upstream`, a `RemoteAgent`, or `async def agent(run)`. With None, the
-    app is the console alone. `db` is a database, or a `Store`, which stays open for its maker to close. The
-    other arguments are the fields of `AppSettings`, and `docs/server.md` explains them.
+    `agent` is a framework's object, an `Upstream`, a `RemoteAgent`, or `async def agent(run)`, or a dict of
+    these by name. With None, the app is the console alone. `db` is a database, or a `Store`, which stays open
+    for its maker to close. The other arguments are the fields of `AppSettings`. See `docs/server.md`.
 
     Serve it, or mount it in Starlette or FastAPI and give that app `lifespan=app.lifespan`.
     """
@@ -61,12 +64,19 @@ class App:
         self._service = service = Service(_served(agent), self.store, self.bus, settings)
         self._shutdown = Shutdown(service.drain)
         self.routes: list[BaseRoute] = [Route(HEALTH_ROUTE, self._health)]
-        for name in _route_groups(settings):
-            self.routes += console_routes(self.store) if name == "console" else ROUTES.load(name)(settings)
-        access = Access(settings.token, settings.authenticate, settings.hosts, settings.origins)
+        groups = _route_groups(settings)
+        protocols = [ROUTES.load(group) for group in groups if group != "console"]
+        self.routes += (route for routes in protocols for route in routes(settings))
+        for name in service.agents:
+            own = settings if name == DEFAULT_AGENT else settings.model_copy(update={"name": name})
+            own_routes = [route for routes in protocols for route in routes(own)]
+            self.routes.append(Mount(f"{AGENTS_ROUTE}/{name}", routes=own_routes))
+        if "console" in groups:
+            self.routes += console_routes(self.store)
+        gate = Gate(settings.token, settings.authenticate, settings.hosts, settings.origins)
         self._app = Starlette(
             routes=self.routes,
-            middleware=[*_cors(settings), Middleware(Guard, access, settings.max_body, service)],
+            middleware=[*_cors(settings), Middleware(Guard, gate, settings.max_body, service)],
             exception_handlers=HANDLERS,
             lifespan=lambda app: self.lifespan(app),
         )
@@ -105,9 +115,10 @@ class App:
         It cancels neither a run nor a question. A second call with the same `run_id` adds nothing. It may be
         called in any event loop, and in a process that does not serve the app.
         """
-        if (agent or DEFAULT_AGENT) not in self._service.agents:
+        if (agent or self._service.first_agent) not in self._service.agents:
             raise ValueError(f"Unknown agent {agent!r}. Choose from: {', '.join(self._service.agents)}.")
-        client = Client(self._service, Caller(owner, NO_CONTEXT if self.settings.authenticate else None))
+        caller = Caller(owner, NO_CONTEXT if self.settings.authenticate else None, org=org)
+        client = Client(Audience(self._service, caller, agent=agent, is_trusted=True))
 
         async def submit() -> str:
             await self.store.open()
@@ -123,9 +134,17 @@ class App:
         return json_response({"status": "ok"})
 
 
-def _served(given: object) -> Agent | None:
-    agent = as_agent(given)
-    return agent if agent is None or isinstance(agent, Agent) else FunctionAgent(agent)
+def _served(given: object) -> dict[str, Agent]:
+    if given is None:
+        return {}
+    named = given if isinstance(given, Mapping) else {DEFAULT_AGENT: given}
+    for name in named or [""]:
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII)):
+            raise ValueError(
+                f"An agent's name is part of URLs, so it has letters, digits, _, . and -. {name!r} is none."
+            )
+    agents = {name: as_agent(each) for name, each in named.items()}
+    return {name: each if isinstance(each, Agent) else FunctionAgent(each) for name, each in agents.items()}
 
 
 def _route_groups(settings: AppSettings) -> list[str]:

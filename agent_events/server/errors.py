@@ -9,7 +9,7 @@ from starlette.responses import Response
 from agent_events.errors import ConflictError, NotFoundError, RequestError, StorageError, TransformError
 from agent_events.events import Failure
 from agent_events.http.errors import Refusal, as_refusal
-from agent_events.http.responses import json_response, route_of
+from agent_events.http.responses import agent_and_route, json_response
 from agent_events.translators.providers import protocol_of
 
 EXPECTED = (
@@ -26,7 +26,7 @@ EXPECTED = (
 
 async def error_response(request: Request, error: Exception) -> Response:
     refusal = as_refusal(error)
-    if protocol := protocol_of(route_of(request.scope), request.headers):
+    if protocol := protocol_of(agent_and_route(request.scope)[1], request.headers):
         body = protocol.error_body(Failure(code=refusal.code, message=str(refusal)), refusal.status)
     else:
         body = {"error": {"code": refusal.code, "message": str(refusal)}}

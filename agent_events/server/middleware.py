@@ -7,10 +7,11 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_events.http.errors import Refusal
-from agent_events.http.responses import CARD_ROUTE, base_url_of, replaying, route_of
-from agent_events.server.access import CALLER, Access
+from agent_events.http.responses import CARD_ROUTE, agent_and_route, base_url_of, replaying
+from agent_events.server.access import CALLER, Gate
 from agent_events.server.errors import EXPECTED, error_response
 from agent_events.service import links
+from agent_events.service.audience import Audience
 from agent_events.service.bounds import check_ids
 from agent_events.service.caller import Caller
 from agent_events.service.client import Client
@@ -23,9 +24,9 @@ HEALTH_ROUTE = "/healthz"
 class Guard:
     """Checks access and the body's size, gives the request its `Client`, and joins the caller's trace."""
 
-    def __init__(self, app: ASGIApp, access: Access, max_body: int, service: Service) -> None:
+    def __init__(self, app: ASGIApp, gate: Gate, max_body: int, service: Service) -> None:
         self._app = app
-        self._access = access
+        self._gate = gate
         self._max_body = max_body
         self._service = service
 
@@ -33,14 +34,17 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        request, route = Request(scope, receive), route_of(scope)
+        request, (agent, route) = Request(scope, receive), agent_and_route(scope)
         try:
             if route != HEALTH_ROUTE:
-                self._access.check_place(request)
+                self._gate.check_place(request)
             if route not in (HEALTH_ROUTE, CARD_ROUTE):
                 caller = scope[CALLER] = await self._caller(request, route)
-                check_ids(caller.owner)
-                scope[CLIENT] = Client(self._service, caller, base_url_of(request))
+                owner = request.query_params.get("owner") or None if scope["query_string"] else None
+                check_ids(caller.owner, caller.org, owner)
+                scope[CLIENT] = Client(
+                    Audience(self._service, caller, base_url_of(request), agent=agent, owner=owner)
+                )
                 if (request.method, route) != ("POST", links.ROUTE):  # an upload streams, to its own limit
                     receive = replaying(await self._body(request), receive)
             await self._service.open()
@@ -57,7 +61,7 @@ class Guard:
     async def _caller(self, request: Request, route: str) -> Caller:
         """Finds who sent the request. For a download that may be no one, since its URL is signed."""
         try:
-            return await self._access.caller(request)
+            return await self._gate.caller(request)
         except Refusal:
             if request.method in ("GET", "HEAD") and links.is_download(route):
                 return Caller(None)

@@ -16,10 +16,13 @@ class Caller:
     """Anything for the agent, which finds it as `run.context`. It is never stored."""
     is_operator: bool = False
     """An operator sees every owner's sessions in the console, with nothing hidden."""
+    org: str | None = None
+    """Her organisation, which her new threads belong to. She reaches no other's, even as an operator."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.owner, str | None):
-            raise TypeError(f"A caller's owner must be a string, not {type(self.owner).__name__}.")
+        for field, name in (("owner", self.owner), ("org", self.org)):
+            if not isinstance(name, str | None):
+                raise TypeError(f"A caller's {field} must be a string, not {type(name).__name__}.")
 
     @property
     def scope(self) -> Scope:

@@ -7,8 +7,15 @@ from dataclasses import replace
 from typing import get_args
 
 from agent_events.core.transform import Transforms
-from agent_events.errors import ConflictError, NotFoundError, NothingNew, RequestError, SessionBusy
-from agent_events.events import is_delta
+from agent_events.errors import (
+    ConflictError,
+    NotFoundError,
+    NothingNew,
+    RequestError,
+    SessionBusy,
+    WrongAgent,
+)
+from agent_events.events import Answer, is_delta
 from agent_events.history.opening import Sent
 from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
@@ -17,6 +24,7 @@ from agent_events.runs.run import Run
 from agent_events.service.audience import Audience
 from agent_events.service.following import RunEvents
 from agent_events.service.policy import OnBusy, Policy
+from agent_events.service.starting import QuestionOpen, action_of, start_run
 from agent_events.service.waiting import Inbox, input_to_wait
 
 _SECONDS_TO_YIELD = 8
@@ -44,18 +52,17 @@ async def start_on_thread(
     on_busy, asks = busy_choice(audience.policy, request), is_question(request)
     deadline = time.monotonic() + _SECONDS_TO_YIELD
     while True:
-        run = audience.new_run(thread_id, request, run_id=run_id, history=reconcile)
         try:
-            return run, await audience.start(run)
-        except NothingNew:
+            return await start_run(audience, thread_id, request, reconcile, run_id=run_id)
+        except (NothingNew, QuestionOpen, WrongAgent):
             raise
         except ConflictError as error:
             refusal = error
         session = SessionState()
         with suppress(NotFoundError):  # its first run may be just starting
-            session = await session_state(audience, thread_id)
+            session = await _read_session(audience, thread_id)
         sent = Sent.of([*request.messages, *request.answers], request.state, audience.filters)
-        if session.has_run(run.run_id):
+        if run_id and session.has_run(run_id):
             raise NothingNew(str(refusal)) if _is_stored(session, sent, audience.view) else refusal
         if not isinstance(refusal, SessionBusy):
             raise refusal
@@ -81,9 +88,9 @@ async def queue_on_thread(
 
     If the request was sent before, it adds nothing. One that `is_unattended` cancels no question.
     """
-    session = SessionState()
+    thread, session = await audience.thread_to_run(thread_id, action_of(request)), SessionState()
     with suppress(NotFoundError):
-        session = await session_state(audience, thread_id)
+        session = await _read_session(audience, thread_id)
     if run_id and session.has_run(run_id):
         return run_id
     if session.seq:  # a client cannot hold the history that the thread will have when its turn comes
@@ -94,10 +101,21 @@ async def queue_on_thread(
     except NothingNew:
         versions = session.versions.get(request.messages[-1].message_id) if request.messages else None
         return versions[-1][1] if versions else session.last_run_id
-    has_seen_question = session.current.last_outcome == "input_required" and not is_unattended
+    for answer in (each for each in given if isinstance(each, Answer)):
+        await audience.check(
+            "answer", thread, interrupt=session.interrupts[answer.interrupt_id], payload=answer.payload
+        )
+    given = [
+        each.model_copy(update={"by": audience.caller.owner}) if isinstance(each, Answer) else each
+        for each in given
+    ]
+    # Under a hook nobody knows whether its sender may answer the question that is open when its turn comes.
+    may_cancel = session.current.last_outcome == "input_required" and not (
+        is_unattended or audience.authorize
+    )
     steers = not is_unattended and busy_choice(audience.policy, request) == "steer"
     return await Inbox(audience).add(
-        thread_id, request, given, run_id=run_id, steers=steers, is_held=not has_seen_question
+        thread, request, given, run_id=run_id, steers=steers, is_held=not may_cancel
     )
 
 
@@ -108,7 +126,12 @@ def _is_stored(session: SessionState, sent: Sent, view: Transforms) -> bool:
 
 
 async def session_state(audience: Audience, thread_id: str) -> SessionState:
-    """Reads a session without claiming it."""
+    """Reads a session without claiming it, if the caller may read it."""
+    await audience.session(thread_id)
+    return await _read_session(audience, thread_id)
+
+
+async def _read_session(audience: Audience, thread_id: str) -> SessionState:
     session = SessionState()
     async for event in audience.store.replay(thread_id, owner=audience.scope):
         if not is_delta(event):

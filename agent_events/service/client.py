@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 from starlette.requests import Request as HttpRequest
@@ -15,13 +16,15 @@ from agent_events.history.replies import Replying
 from agent_events.history.session_state import SessionState
 from agent_events.privacy.values import transformed_fields, transformed_request
 from agent_events.request import Request
+from agent_events.runs.agent import Agent
 from agent_events.service import chat, provider_sessions
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import bounded_json, messages_in
-from agent_events.service.caller import Caller
 from agent_events.service.files import ClientFiles
 from agent_events.service.live import LiveRun
-from agent_events.service.service import Service
+from agent_events.service.questions import Questions
+from agent_events.service.runner import DEFAULT_AGENT
+from agent_events.service.starting import QuestionOpen, new_run, start_run
 from agent_events.service.streams import ChatProtocol, Streams
 from agent_events.service.threads import Threads
 from agent_events.service.waiting import Inbox, input_to_wait
@@ -31,9 +34,10 @@ from agent_events.translators.history import read_request, write_request
 class Client:
     """All that one request may do. It applies the caller's scope, and the filters, views and marks."""
 
-    def __init__(self, service: Service, caller: Caller, base_url: str = "") -> None:
-        self._service = service
-        self._audience = Audience(service, caller, base_url)
+    def __init__(self, audience: Audience) -> None:
+        self._service = audience.service
+        self._audience = audience
+        self.questions = Questions(audience)
         self.threads = Threads(self._audience)
         self.inbox = Inbox(self._audience)
         self.files = ClientFiles(self._audience)
@@ -42,9 +46,28 @@ class Client:
         return Streams(self._audience, protocol)
 
     @property
+    def agents(self) -> list[str]:
+        """The names of the agents that the request's route serves."""
+        return [self._audience.agent] if self._audience.agent else list(self._service.agents)
+
+    def for_agent(self, name: str) -> "Client":
+        """Returns the client of a request that names its agent in another way than by its route."""
+        if name not in self.agents:
+            raise NotFoundError(
+                f"There is no agent {name!r}. Choose from: {', '.join(map(repr, self.agents))}."
+            )
+        audience = copy(self._audience)
+        audience.agent = name
+        return Client(audience)
+
+    @property
+    def _agent(self) -> Agent:
+        return self._service.agents[self.agents[0]]
+
+    @property
     def is_model(self) -> bool:
         """Whether the agent is a bare model, so that every call is the client's to run."""
-        return bool(self._service.agent and self._service.agent.is_model)
+        return self._agent.is_model
 
     def check_serving(self) -> None:
         """Refuses the request once the worker is shutting down."""
@@ -104,6 +127,8 @@ class Client:
                 run, events = await chat.start_on_thread(
                     audience, thread_id, request, reconcile, run_id=run_id
                 )
+            except QuestionOpen:
+                pass  # the message waits behind it
             except SessionBusy:
                 if not may_queue:
                     raise
@@ -124,17 +149,15 @@ class Client:
 
     async def submit(self, thread_id: str, input: Input, *, run_id: str | None, props: Any) -> str:
         """Queues a program's input, and returns the id of its run."""
-        session, sent = (
-            SessionState(),
-            Sent.of(await self.files.input(input, thread_id), None, self._audience.filters),
-        )
+        thread, session = await self._audience.thread_to_run(thread_id), SessionState()
+        sent = Sent.of(await self.files.input(input, thread_id), None, self._audience.filters)
         if not isinstance(input, str):  # plain text fits any session
             with suppress(NotFoundError):
                 session = await chat.session_state(self._audience, thread_id)
         if run_id and session.has_run(run_id):
             return run_id
         given = input_to_wait(session, sent, Reconciler(intent="send"))
-        return await self.inbox.add(thread_id, Request(props=props), given, run_id=run_id)
+        return await self.inbox.add(thread, Request(props=props), given, run_id=run_id)
 
     async def start(
         self, thread_id: str, request: Request, *, task_id: str, is_reply: bool = False
@@ -145,12 +168,15 @@ class Client:
         """
         history = (Replying if is_reply else Reconciler)(intent="send")
         request = await self.files.taken_in(request, thread_id)
-        run = self._audience.new_run(thread_id, request, task_id=task_id, history=history)
-        return LiveRun(self._audience, run, await self._audience.start(run))
+        return LiveRun(
+            self._audience, *await start_run(self._audience, thread_id, request, history, task_id=task_id)
+        )
 
     async def cancel_task(self, thread_id: str, request: Request, *, task_id: str) -> None:
         """Adds a cancelled run to a task that waits, since a task's state is that of its latest run."""
-        async with self._audience.new_run(thread_id, request, task_id=task_id) as run:
+        audience = self._audience
+        thread = audience.record_of(await audience.session(thread_id, "cancel"))
+        async with new_run(audience, thread, request, Reconciler(), task_id=task_id) as run:
             run.cancel("stopped")
 
     async def converse(self, request: Request, *, name: str | None) -> LiveRun:
@@ -163,16 +189,22 @@ class Client:
         self, protocol: str, route: str, body: dict[str, Any], headers: Mapping[str, str]
     ) -> dict[str, Any] | None:
         """Passes a request that is no turn on to the upstream. Returns None if that has another protocol."""
-        assert self._service.agent is not None
+        await self._audience.thread_to_run(None)
         if filters := self._audience.filters:
             request = transformed_request(filters, await self.read(body, protocol))
             written = write_request(request.model_copy(update={"previous_response_id": None}), protocol)
             # A turn's request may have fields that this route would refuse.
             rest = self.filtered({name: value for name, value in body.items() if name not in written})
             body = {name: value for name, value in written.items() if name in body} | rest
-        return await self._service.agent.forward(protocol, route, body, headers)
+        return await self._agent.forward(protocol, route, body, headers)
 
     async def models(self) -> list[str]:
-        assert self._service.agent is not None
-        names = await self._service.agent.models()
-        return [self._service.policy.name] if names is None else names
+        """Lists what a client may name as its model: one of several agents, or a lone agent's models."""
+        if len(agents := self.agents) > 1:
+            return agents
+        names = await self._agent.models()
+        return (
+            [self._service.policy.name if agents == [DEFAULT_AGENT] else agents[0]]
+            if names is None
+            else names
+        )

@@ -47,6 +47,7 @@ class ClientFiles:
     ) -> tuple[str, str]:
         """Stores a file as the filters leave it, and returns its id and its URL."""
         self._audience.service.check_serving()
+        await self._audience.thread_to_run(None)
         file, policy = File(name=name, media_type=media_type), self._policy
         if declared_size > policy.max_file:
             raise _too_large(policy.max_file)
@@ -74,7 +75,7 @@ class ClientFiles:
         return files[0], in_chunks(b64decode(files[0].data or "")) if is_text else data
 
     async def open(self, url: str) -> Download:
-        """Opens the file of a signed URL. That needs no credentials, but another owner's are refused."""
+        """Opens the file of a signed URL. That needs no credentials, but those that are sent must fit."""
         link = Link.read(url)
         if link is None or not self._audience.signer().has_signed(link):
             raise _not_found()
@@ -99,7 +100,17 @@ class ClientFiles:
         )
 
     async def _may_read(self, file: StoredFile) -> bool:
-        return self._owner in (None, file.owner) or self._audience.caller.is_operator
+        """Tells whether the caller may read a thread that has the file, or has only uploaded it."""
+        audience, caller = self._audience, self._audience.caller
+        if (caller.owner is None and not caller.is_operator) or (caller.is_operator and caller.org is None):
+            return True
+        if not (session_ids := await self._files.sessions_using(file)):
+            return audience.owns(file.owner)
+        for session_id in session_ids:
+            thread = audience.record_of(await audience.store.session(session_id))
+            if (caller.is_operator and thread.org == caller.org) or await audience.may("read", thread):
+                return True
+        return False
 
     async def taken_in(self, request: Request, thread_id: str | None) -> Request:
         """Returns a request with bytes in place of our own URLs, and checks its files against the limits.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from agent_events.core.failures import RECONNECT
-from agent_events.events import Event, RunEnd, as_input
+from agent_events.events import Event, Revision, RunEnd, as_input, is_delta
 from agent_events.runs.run import Run
 from agent_events.service.audience import Audience
 from agent_events.service.following import RunEvents, reconnect
@@ -44,6 +44,21 @@ class LiveRun:
             if shown := [each for event in batch for each in self._viewer.feed(event)]:
                 return shown
         return []
+
+    async def rest(self) -> list[Event]:
+        """Waits for the run's end, and returns its events with no deltas, and with each revision made."""
+        events: list[Event] = []
+        while batch := await self.batch():
+            for event in batch:
+                if isinstance(event, Revision):
+                    revised = (
+                        event.message if getattr(each, "message_id", None) == event.message_id else each
+                        for each in events
+                    )
+                    events = list(filter(None, revised))
+                elif not is_delta(event):
+                    events.append(event)
+        return events
 
     async def wait(self) -> RunEnd:
         """Drops the events, and waits for the run's end."""

@@ -26,7 +26,10 @@ async def events_of_page(store: Store, page: Sequence[StoredMessage], sight: Sig
 
 async def _read_runs(store: Store, first: StoredMessage, last_id: str, file_bytes: bool) -> list[Event]:
     """Reads the branch, without deltas, from the run of one message to the end of the run of another."""
-    replay, cursor = partial(store.replay, first.session_id, branch=True, file_bytes=file_bytes), Cursor()
+    replay, cursor = (
+        partial(store.replay, first.thread_id, owner=first.owner, branch=True, file_bytes=file_bytes),
+        Cursor(),
+    )
     events = [event async for event in replay(run_id=first.run_id) if not is_delta(event)]
     is_reached = any(getattr(event, "message_id", None) == last_id for event in events)
     if is_reached or not events:

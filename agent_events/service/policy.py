@@ -42,6 +42,13 @@ class Policy(Settings):
 
     file_url_seconds: PositiveInt = setting(3600, Group.ACCESS, "How long the URL of a file works.")
 
+    authorize: Callable[[Any], Any] | None = setting(
+        None, Group.ACCESS, "Says whether an Access is allowed. Without it, only a thread's owner is."
+    )
+    before_turn: Callable[[Any], Any] | None = setting(
+        None, Group.LIMITS, "Gets the run before each model's turn, and may raise AgentError."
+    )
+
     view: Transforms = setting(
         None,
         Group.PRIVACY,

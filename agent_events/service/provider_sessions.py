@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate, takewhile
 
-from agent_events.errors import ConflictError, NotFoundError, SessionBusy
+from agent_events.errors import ConflictError, NotFoundError, SessionBusy, WrongAgent
 from agent_events.events import Message, ToolResult
 from agent_events.history.conversation import Conversation
 from agent_events.history.fingerprint import HashedHistory
@@ -25,6 +25,7 @@ from agent_events.history.reconcile import Reconciler
 from agent_events.http.errors import Refusal
 from agent_events.request import Request
 from agent_events.runs.run import Run
+from agent_events.service import starting
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import check_ids
 from agent_events.service.chat import session_state
@@ -59,7 +60,7 @@ async def start_run(audience: Audience, request: Request, name: str | None) -> _
 class _SessionSearch:
     def __init__(self, audience: Audience, request: Request, conversation: Conversation) -> None:
         self._audience = audience
-        self._runs = partial(audience.store.runs, owner=audience.scope)
+        self._runs = partial(audience.store.runs, **audience.reach())
         instructions = tuple(filter(is_instructions, request.messages[:1]))
         self._settings = request.model_copy(update={"messages": instructions, "previous_response_id": None})
         self._conversation = conversation
@@ -90,7 +91,7 @@ class _SessionSearch:
                 return await self._join(thread_id, replace(self._conversation, may_branch=may_branch))
         await self._restore_tool_loop()
         for origin in related[:1]:
-            with suppress(NotFoundError):
+            with suppress(NotFoundError, WrongAgent):
                 await self._learn_from(origin)
         return await self._fork(name or next(iter(related), None))
 
@@ -148,10 +149,7 @@ class _SessionSearch:
         return await self._start(None, replace(self._conversation, forked_from=origin))
 
     async def _start(self, thread_id: str | None, conversation: Conversation) -> _Started:
-        run = self._audience.new_run(
-            thread_id, self._settings, input=(), request=self._settings, history=Reconciler(conversation)
-        )
-        return run, await self._audience.start(run)
+        return await starting.start_run(self._audience, thread_id, self._settings, Reconciler(conversation))
 
     async def _learn_from(self, thread_id: str) -> None:
         session = await session_state(self._audience, thread_id)
@@ -166,6 +164,7 @@ class _SessionSearch:
         at_hand = {run.history_hash for run in runs if run.thread_id == thread_id}
         for run in {run.history_hash: run for run in runs if run.history_hash not in at_hand}.values():
             with suppress(NotFoundError):
+                await self._audience.session(run.thread_id)
                 events = self._audience.store.replay(run.thread_id, run_id=run.id, owner=self._audience.scope)
                 self._conversation.learn_turns(runs_of(enumerate([event async for event in events])))
 

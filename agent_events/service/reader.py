@@ -15,7 +15,6 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from agent_events.core.limits import MIB
-from agent_events.core.scope import Scope
 from agent_events.errors import NotFoundError
 from agent_events.events import Event, LlmResponse, RunEnd, RunStart, is_delta
 from agent_events.history.session_state import SessionState
@@ -118,7 +117,7 @@ class ThreadReader:
     async def read(
         self,
         session: StoredSession,
-        scope: Scope,
+        reader: str | None,
         sight: Sight,
         kind: Callable[[], F],
         *,
@@ -127,10 +126,10 @@ class ThreadReader:
     ) -> Folded[F]:
         """Folds a thread's current branch, or the run `run_id`. Use the fold before the next `await`.
 
-        `kind` makes an empty fold. It is a key of the cache, so reuse the same callable. `until` picks the
-        first of the unread events, for a caller that does not want them all.
+        `reader` is whose view it is. `kind` makes an empty fold. It is a key of the cache, so reuse the same
+        callable. `until` picks the first of the unread events, for a caller that does not want them all.
         """
-        key = scope, session.id, run_id, kind
+        key = reader, session.id, run_id, kind
         async with self._locks.setdefault(key, asyncio.Lock()):
             # It is out of the cache while it changes, so that an error leaves nothing half done there.
             folded: Folded[F] | None = self._cache.pop(key, None)  # type: ignore[assignment]
@@ -152,7 +151,9 @@ class ThreadReader:
         folded = Folded(kind(), sight, session)
         log = [
             event
-            async for event in self._store.replay(session.id, run_id=run_id, file_bytes=sight.needs_bytes)
+            async for event in self._store.replay(
+                session.thread_id, owner=session.owner, run_id=run_id, file_bytes=sight.needs_bytes
+            )
         ]
         events, cut = (log, []) if run_id else _split_branch(log)
         folded.fold.exclude(sight.viewer().show(cut))
@@ -166,7 +167,11 @@ class ThreadReader:
             return []
         with suppress(NotFoundError):  # the thread was replaced by an older export of itself
             unread = self._store.replay(
-                session.id, run_id=run_id, after=str(folded.cursor), file_bytes=file_bytes
+                session.thread_id,
+                owner=session.owner,
+                run_id=run_id,
+                after=str(folded.cursor),
+                file_bytes=file_bytes,
             )
             if not any(map(changes_branch, events := [event async for event in unread])):
                 return events

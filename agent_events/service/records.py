@@ -1,22 +1,28 @@
 """What a client may know of its stored threads. These hold no id of the database's own, and no trace."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from agent_events.events import Message, Outcome
+from agent_events.events import Interrupt, Message, Outcome
 
 
 @dataclass(frozen=True, slots=True)
 class Thread:
     id: str
     owner: str | None
-    title: str | None
-    status: str
-    archived: bool
-    metadata: dict[str, Any]
-    created_at: datetime
-    updated_at: datetime
+    org: str | None
+    agent: str
+    title: str | None = None
+    status: str = "new"
+    archived: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+    @property
+    def thread_id(self) -> str:
+        return self.id
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,3 +51,11 @@ class Rating:
     score: int
     comment: str | None
     updated_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """An interrupt that waits for its answer."""
+
+    interrupt: Interrupt
+    thread: Thread

@@ -26,6 +26,8 @@ from agent_events.service.scheduler import NotYet
 from agent_events.storage import Store, StoredJob, WaitingMessage
 from agent_events.storage.inbox.messages import Unsettled, Work
 
+DEFAULT_AGENT = "default"
+
 
 class _Held(ConflictError):
     """The message must go on waiting, since the thread has an open question."""
@@ -68,8 +70,18 @@ class Runner:
         own = self._agents[agent].continues if agent and agent in self._agents else None
         return own or ("from_history" if agent in self._policy.repeatable else None)
 
-    async def start(self, run: Run) -> None:
+    def author_of(self, agent: str) -> str | None:
+        """Returns the name of an agent's runs and spans. A lone agent has the server's, if that was given."""
+        if agent != DEFAULT_AGENT:
+            return agent
+        return self._policy.name if "name" in self._policy.model_fields_set else None
+
+    async def start(self, run: Run, *, is_owners_request: bool) -> None:
         assert run.agent is not None
+        if not is_owners_request:
+            run.controls.before_work(partial(self._prepare, run))
+        if self._policy.before_turn:
+            run.turn_hooks.append(partial(call_hook, self._policy.before_turn))
         run.repeatable = frozenset(self._policy.repeatable)
         run.step_hooks.append(self._at_step)
         await run.start(self._agents[run.agent])
@@ -114,20 +126,20 @@ class Runner:
             raise NotYet
         message = work.message
         request, context = self.continuations.read(work.continuation)
-        terms = self.terms(job.agent, None, work.continuation)
+        terms = self.terms(job.agent, work.org, work.continuation)
         run = self._bus.run(
             work.thread_id,
             _as_sent(message) if message else (),
             run_id=work.run_id,
             owner=job.owner,
+            author=self.author_of(job.agent),
             request=request,
             context=context,
             history=_AfterWaiting(intent="send", is_held=bool(message and message.is_held)),
             terms=terms._replace(is_waiting=message is not None, attempt=work.attempt),
         )
-        run.controls.before_work(partial(self._prepare, run))
         try:
-            await self.start(run)
+            await self.start(run, is_owners_request=False)
         except _Held:
             return True
         except SessionBusy:
@@ -141,7 +153,7 @@ class Runner:
         return True
 
     async def _prepare(self, run: Run) -> None:
-        """Gives a run from the queue what its request would have given it."""
+        """Gives a run what a request of its thread's owner would have given it."""
         if run.attempt > 1:
             if (how := self._continuation_of(run.agent)) is None:  # a deploy has changed the agent
                 raise worker_lost()

@@ -1,7 +1,8 @@
-"""The agent, its bus and its store, from start-up to shutdown."""
+"""The agents, their bus and their store, from start-up to shutdown."""
 
 import asyncio
 import contextvars
+from collections.abc import Mapping
 
 from agent_events.http.errors import Refusal
 from agent_events.runs.agent import Agent
@@ -12,12 +13,11 @@ from agent_events.service.hooks import call_hook
 from agent_events.service.known_lists import KnownLists
 from agent_events.service.policy import Policy
 from agent_events.service.reader import ThreadReader
-from agent_events.service.runner import Runner
+from agent_events.service.runner import DEFAULT_AGENT, Runner
 from agent_events.service.scheduler import JobKind, Scheduler
 from agent_events.storage import EndedRun, Store, StoredJob
 from agent_events.storage.inbox import jobs
 
-DEFAULT_AGENT = "default"
 _SECONDS_FOR_LAST_JOBS = 2
 _RETRY_SOON = {"retry-after": "1"}
 
@@ -25,9 +25,10 @@ _RETRY_SOON = {"retry-after": "1"}
 class Service:
     """What all of a worker's requests share."""
 
-    def __init__(self, agent: Agent | None, store: Store, bus: EventBus, policy: Policy) -> None:
-        self.agent = agent
-        self.agents = {DEFAULT_AGENT: agent} if agent else {}
+    def __init__(self, agents: Mapping[str, Agent], store: Store, bus: EventBus, policy: Policy) -> None:
+        self.agents = agents
+        self.first_agent = next(iter(agents), DEFAULT_AGENT)
+        """It gets the new threads of the plain routes, and those that have no agent."""
         self.store = store
         self.policy = policy
         self.bus = bus
@@ -63,6 +64,7 @@ class Service:
                 policy.max_owner_runs,
                 lambda: (run.owner for run in self.bus.active_runs),
             )
+            kinds[jobs.FORGET] = JobKind(self._forget)
             if policy.on_run_end:
                 kinds[jobs.RUN_END] = JobKind(self._report_end)
             self.scheduler.start()
@@ -72,7 +74,10 @@ class Service:
         assert self.policy.on_run_end is not None
         await call_hook(self.policy.on_run_end, EndedRun(**job.details))
 
-    async def start(self, run: Run) -> None:
+    async def _forget(self, job: StoredJob) -> None:
+        await self.agents[job.agent or self.first_agent].forget(job.session_id, job.owner, job.details["ids"])
+
+    async def start(self, run: Run, *, is_owners_request: bool) -> None:
         """Starts the agent on a run, if there is room for it."""
         self.check_serving()
         live, most, most_for_one = self.bus.active_runs, self.policy.max_runs, self.policy.max_owner_runs
@@ -81,7 +86,7 @@ class Service:
         if run.owner is not None and sum(each.owner == run.owner for each in live) >= most_for_one:
             message = f"You have too many live runs. The limit is max_owner_runs={most_for_one}."
             raise Refusal(429, "too_many_runs", message, _RETRY_SOON)
-        await self.runner.start(run)
+        await self.runner.start(run, is_owners_request=is_owners_request)
 
     def check_serving(self) -> None:
         if self._draining:
@@ -101,10 +106,10 @@ class Service:
         await self.scheduler.stop(max(deadline - now(), _SECONDS_FOR_LAST_JOBS))
 
     async def close(self) -> None:
-        """Drains, and closes the agent. The store is its maker's to close."""
+        """Drains, and closes the agents. The store is its maker's to close."""
         try:
             await self.drain()
         finally:
-            if self.agent:
-                await self.agent.aclose()
+            for agent in self.agents.values():
+                await agent.aclose()
             self.loop, self._draining, self.followers = None, None, Followers(self.store)

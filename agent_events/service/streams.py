@@ -66,6 +66,7 @@ class Streams:
             place = Cursor(cursor)
         except ValueError as error:
             raise RequestError(str(error)) from error
+        await self._threads.get(thread_id)
         async with aclosing(self._store.replay(thread_id, until=cursor, owner=self._scope)) as events:
             await anext(events, None)  # raises for another thread's cursor, while there can still be a status
         if wait:

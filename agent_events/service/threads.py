@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
 from agent_events.core.scope import EVERYONE
-from agent_events.errors import RequestError
+from agent_events.errors import NotFoundError, RequestError
 from agent_events.events import Event, RunStart, is_input
 from agent_events.privacy.values import transformed_text, transformed_value
 from agent_events.service.audience import Audience
@@ -22,65 +23,72 @@ R = TypeVar("R")
 
 
 class Threads:
-    """Every method raises `NotFoundError` for a thread that is not the caller's."""
+    """Every method raises `NotFoundError` for a thread that the caller may not read."""
 
     def __init__(self, audience: Audience) -> None:
         self._audience = audience
         self._store = audience.store
         self._scope = audience.scope
 
-    async def _session(self, thread_id: str) -> StoredSession:
-        check_ids(thread_id)
-        return await self._store.session(thread_id, owner=self._scope)
-
     async def get(self, thread_id: str) -> Thread:
-        return self._as_thread(await self._session(thread_id))
+        return self._as_thread(await self._audience.session(thread_id))
 
-    async def newest(self, *, limit: int, after: str | None, archived: bool | None) -> Page[Thread]:
+    async def newest(self, *, agent: str | None = None, **paging: Any) -> Page[Thread]:
+        """Lists those that the caller may read, by `limit`, `after` and `archived`."""
+        audience = self._audience
+        filters = await audience.list_filters(agent)
         with _clients_values():
-            page = await self._store.sessions(owner=self._scope, limit=limit, after=after, archived=archived)
-        return _converted(page, self._as_thread)
+            page = await self._store.sessions(**paging, **filters)
+        threads = map(audience.record_of, page)
+        return Page([self.shown(each) for each in threads if await audience.may("read", each)], page.next)
 
     async def update(self, thread_id: str, **changes: Any) -> Thread:
         """Changes any of `title`, `archived` and `metadata`."""
         changes = {name: transformed_value(self._audience.filters, value) for name, value in changes.items()}
-        with _clients_values(thread_id):
+        await self._audience.session(thread_id, "manage")
+        with _clients_values():
             return self._as_thread(await self._store.update_session(thread_id, owner=self._scope, **changes))
 
     async def delete(self, thread_id: str) -> None:
-        with _clients_values(thread_id):
+        await self._audience.session(thread_id, "manage")
+        with _clients_values():
             await self._store.delete(thread_id, owner=self._scope)
 
     async def cancel(self, thread_id: str, run_id: str | None = None) -> bool:
         """Stops the thread's live run, on whichever worker it is. Returns whether there was one."""
-        with _clients_values(thread_id, run_id):
+        await self._audience.session(thread_id, "cancel")
+        with _clients_values(run_id):
             return await self._store.cancel(thread_id, run_id=run_id, owner=self._scope)
 
     async def branches(self, thread_id: str) -> list[StoredBranch]:
-        with _clients_values(thread_id):
+        await self._audience.session(thread_id)
+        with _clients_values():
             branches = await self._store.branches(thread_id, owner=self._scope)
         return [each.model_copy(update={"title": self._title(each.title)}) for each in branches]
 
     async def switch_branch(self, thread_id: str, branch_id: str) -> None:
-        with _clients_values(thread_id):
+        await self._audience.session(thread_id, "manage")
+        with _clients_values():
             await self._store.switch_branch(thread_id, branch_id, owner=self._scope)
 
     async def rate(self, thread_id: str, message_id: str, score: Any, comment: Any = None) -> Rating | None:
         """Gives a message the score 1 or -1. None takes its rating back."""
         comment = transformed_value(self._audience.filters, comment)
-        with _clients_values(thread_id):
+        await self._audience.session(thread_id, "manage")
+        with _clients_values():
             rated = await self._store.set_feedback(thread_id, message_id, score, comment, owner=self._scope)
         return self._as_rating(rated) if score else None
 
     async def ratings(self, thread_id: str, *, limit: int, after: str | None) -> Page[Rating]:
-        session = await self._session(thread_id)
+        session = await self._audience.session(thread_id)
         with _clients_values():
             page = await self._store.feedback(session_id=session.id, limit=limit, after=after)
         return _converted(page, self._as_rating)
 
     async def page(self, thread_id: str, *, limit: int, before: str | None) -> Page[Event]:
         """Gives the events of the branch's last messages. `next` is the `before` of earlier ones."""
-        with _clients_values(thread_id):
+        await self._audience.session(thread_id)
+        with _clients_values():
             page = await self._store.history(
                 thread_id, owner=self._scope, limit=limit, before=before, file_bytes=False
             )
@@ -93,10 +101,10 @@ class Threads:
 
         Given `before_work_of`, it ends with the input of that run, unless another request has read on.
         """
-        session, audience = await self._session(thread_id), self._audience
+        session, audience = await self._audience.session(thread_id), self._audience
         return await audience.service.reader.read(
             session,
-            self._scope,
+            audience.caller.owner,
             audience.sight(),
             kind,
             run_id=run_id,
@@ -105,7 +113,7 @@ class Threads:
 
     async def fold_until(self, thread_id: str, kind: Callable[[], F], cursor: str) -> F:
         """Folds the current branch up to the point that a live stream has reached."""
-        session, audience = await self._session(thread_id), self._audience
+        session, audience = await self._audience.session(thread_id), self._audience
         folded, events = await audience.service.reader.begin(session, audience.sight(), kind)
         reached = Cursor().advance
         length = next((at for at, event in enumerate(events, 1) if reached(event) == cursor), len(events))
@@ -114,7 +122,7 @@ class Threads:
 
     async def fold_before_work(self, thread_id: str, kind: Callable[[], F], run_id: str) -> Folded[F]:
         """Folds the current branch up to a run's input, however far the cache has read."""
-        session, audience = await self._session(thread_id), self._audience
+        session, audience = await self._audience.session(thread_id), self._audience
         folded, events = await audience.service.reader.begin(session, audience.sight(), kind)
         await folded.add(_before_work(run_id, events))
         return folded
@@ -130,12 +138,18 @@ class Threads:
             page = await self._store.runs(
                 owner=self._scope, session_id=thread_id, task_id=task_id, limit=limit
             )
+        try:
+            for each in {self._as_run(run).thread_id for run in page}:
+                await self._audience.session(each)
+        except NotFoundError:
+            return []
         return list(map(self._as_run, page))
 
     async def run_of_turn(self, message_id: str) -> tuple[ThreadRun, datetime]:
         """Finds the run that a turn is from, and the time at which that turn ended."""
         with _clients_values(message_id):
             turn = await self._store.turn(message_id=message_id, owner=self._scope)
+        await self._audience.session(self._id_of(turn.session_id, turn.thread_id))
         [run] = await self._store.runs(session_id=turn.session_id, run_id=turn.run_id)
         return self._as_run(run), turn.created_at
 
@@ -143,7 +157,11 @@ class Threads:
         self, *, limit: int, after: str | None, thread_id: str | None, status: Any, since: datetime | None
     ) -> tuple[Page[ThreadRun], int]:
         """Lists the latest run of each task, and counts the tasks on all pages."""
-        filters: Any = {"owner": self._scope, "session_id": thread_id, "status": status, "since": since}
+        filters: Any = await self._audience.list_filters() | {
+            "session_id": thread_id,
+            "status": status,
+            "since": since,
+        }
         with _clients_values(thread_id):
             page = await self._store.tasks(limit=limit, after=after, **filters)
         return _converted(page, self._as_run), await self._store.count_tasks(**filters)
@@ -158,16 +176,12 @@ class Threads:
         return transformed_text(self._audience.view, title, is_cut=len(title) >= NAME_LENGTH) or None
 
     def _as_thread(self, session: StoredSession) -> Thread:
-        return Thread(
-            self._id_of(session.id, session.thread_id),
-            session.owner,
-            self._title(session.title),
-            session.status,
-            session.archived,
-            transformed_value(self._audience.view, session.metadata),
-            session.created_at,
-            session.updated_at,
-        )
+        return self.shown(self._audience.record_of(session))
+
+    def shown(self, thread: Thread) -> Thread:
+        """Returns a thread's record through the caller's view."""
+        metadata = transformed_value(self._audience.view, thread.metadata)
+        return replace(thread, title=self._title(thread.title), metadata=metadata)
 
     def _as_run(self, run: StoredRun) -> ThreadRun:
         return ThreadRun(

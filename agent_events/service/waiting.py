@@ -15,7 +15,8 @@ from agent_events.request import Request
 from agent_events.runs import approvals
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import check_ids
-from agent_events.service.records import Waiting
+from agent_events.service.records import Thread, Waiting
+from agent_events.service.starting import context_for
 from agent_events.storage import WaitingMessage
 from agent_events.storage.inbox.messages import Bounds
 
@@ -30,7 +31,7 @@ class Inbox:
 
     async def add(
         self,
-        thread_id: str,
+        thread: Thread,
         request: Request,
         given: Sequence[Event],
         *,
@@ -40,25 +41,25 @@ class Inbox:
     ) -> str:
         """Commits input that has passed the filters, with its request's settings. Returns its run's id."""
         audience, policy, run_id = self._audience, self._audience.policy, run_id or new_id()
-        check_ids(thread_id, run_id)
+        check_ids(run_id)
         settings = transformed_request(audience.filters, request.model_copy(update={"messages": ()}))
         continuations = audience.service.runner.continuations
         message = WaitingMessage(
             run_id=run_id,
-            agent=audience.agent,
+            agent=thread.agent,
             input=tuple(given),
-            continuation=continuations.write(settings, audience.caller.context, remember=True),
+            continuation=continuations.write(settings, context_for(audience, thread), remember=True),
             steers=steers and all(isinstance(event, InputMessage) for event in given),
             is_held=is_held,
             created_at=datetime.now(UTC),
         )
         bounds = Bounds(policy.max_waiting, policy.max_owner_waiting)
-        await self._inbox.add(thread_id, message, bounds, owner=self._scope)
+        await self._inbox.add(thread.id, message, bounds, owner=self._scope, org=thread.org)
         return run_id
 
     async def of(self, thread_id: str) -> list[Waiting]:
         """Lists a thread's waiting messages, in the order in which they will run."""
-        check_ids(thread_id)
+        await self._audience.session(thread_id)
         file_bytes = self._audience.sight().needs_bytes
         return list(
             map(self._shown, await self._inbox.waiting(thread_id, owner=self._scope, file_bytes=file_bytes))
@@ -79,7 +80,8 @@ class Inbox:
 
     async def withdraw(self, thread_id: str, run_id: str) -> bool:
         """Deletes a waiting message. Returns False if there is none, as when its run has begun."""
-        check_ids(thread_id, run_id)
+        check_ids(run_id)
+        await self._audience.session(thread_id, "cancel")
         return await self._inbox.withdraw(thread_id, run_id, owner=self._scope)
 
     async def until_taken(self, thread_id: str, run_id: str, message_id: str) -> str | None:

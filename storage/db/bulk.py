@@ -91,7 +91,16 @@ def update(
 
 def delete(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
     """Deletes the rows that match one of these on all its columns."""
-    statement = f"DELETE FROM {table.name} WHERE ({{columns}}) IN (SELECT {{columns}} FROM given)"
+    execute(
+        connection,
+        table,
+        rows,
+        f"DELETE FROM {table.name} WHERE ({{columns}}) IN (SELECT {{columns}} FROM given)",
+    )
+
+
+def execute(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], statement: str) -> None:
+    """Runs a statement in which `given` is the rows, whose columns are the table's."""
     _execute(connection, table, _columns(rows), _WITH_GIVEN + statement)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from agent_events.events import Event, LlmResponse, Message, RunEnd, RunStart
-from agent_events.storage.db import branch_marks, bulk, columns, damage
+from agent_events.storage.db import branch_marks, bulk, columns, damage, ledger
 from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.part_order import Mark
 from agent_events.storage.db.schema import Tables
@@ -148,6 +148,7 @@ def append_rows(
 ) -> None:
     """Does the rest of `append`, for a caller that has applied the `run_changes` itself."""
     messages: list[Row] = []
+    turns: list[Row] = []
     calls: list[Row] = []
     events: list[Row] = []
     by_session: dict[str, list[Entry]] = {}
@@ -162,10 +163,12 @@ def append_rows(
             row |= columns.of_message(event, entry.marks) | {"owner": owner}
             if isinstance(event, LlmResponse):
                 row["cost"] = prices.cost(event, entry.at) if entry.cost is None else entry.cost
+                turns.append(place)
                 calls += (place | call for call in columns.of_calls(event))
             messages.append(row)
     for table, rows in ((tables.messages, messages), (tables.tool_calls, calls), (tables.events, events)):
         bulk.insert(connection, table, rows)
+    ledger.record(connection, tables, turns)
     bulk.update(
         connection,
         tables.sessions,

@@ -100,6 +100,19 @@ class Tables:
             search_title=Plain,
             revisions=sa.Integer,
             thread_id=Plain,
+            agent=Label,
+            org=sa.Text,
+        )
+        self.ledger = self._table(
+            "ledger",
+            created_at=Moment,
+            message_id=Label,
+            owner=sa.Text,
+            org=sa.Text,
+            agent=Label,
+            input_tokens=sa.BigInteger,
+            output_tokens=sa.BigInteger,
+            cost=sa.Double,
         )
         self.runs = self._table(
             "runs",

@@ -154,6 +154,7 @@ def _make_durable(connection: Any, _record: object) -> None:
     try:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")  # or erased text would stay in the file
         connection.execute(f"PRAGMA journal_size_limit = {64 * MIB}")  # or it stays as large as any turn
     except Exception:
         connection.close()

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from agent_events.core.ids import new_id
 from agent_events.core.scope import EVERYONE, Scope
-from agent_events.errors import NotFoundError
+from agent_events.errors import NotFoundError, WrongAgent
 from agent_events.storage.db import bulk
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.schema import Plain, Tables, check_name, plain
@@ -52,6 +52,17 @@ class Session(NamedTuple):
     owner: str | None
     created_at: datetime
     last_seq: int
+    agent: str | None = None
+    org: str | None = None
+
+
+class NewSession(NamedTuple):
+    """What a session gets if it has to be made. It gets the id only if that is free."""
+
+    id: str
+    created_at: datetime
+    agent: str | None = None
+    org: str | None = None
 
 
 def check_scope(scope: Scope) -> None:
@@ -96,10 +107,10 @@ def find(connection: sa.Connection, tables: Tables, name: Name, *, lock: bool = 
 def take(
     connection: sa.Connection,
     database: Database,
-    wanted: Mapping[Name, tuple[str, datetime]],
+    wanted: Mapping[Name, NewSession],
     held: Collection[str] = (),
 ) -> dict[Name, Session]:
-    """Locks the sessions with these names. A missing one gets the time given, and the id if it is free.
+    """Locks the sessions with these names. It makes those that are missing.
 
     The sessions `held` are locked in the same statement, in the order of ids, to avoid deadlocks.
     """
@@ -130,13 +141,35 @@ def take(
         ]
         new = []
         for name in note(bulk.select(connection, table, given, Session._fields, lock)):
-            session_id, at = wanted[name]
+            session_id, at, agent, org = wanted[name]
             is_free = is_first_try and session_id not in by_id
             new.append(
                 {"id": session_id if is_free else new_id(), "thread_id": name.id, "owner": name.owner}
                 | {"status": "running", "turns": 0, "last_seq": 0, "created_at": at, "updated_at": at}
+                | {"agent": agent, "org": org}
             )
         # A conflict means that another worker was faster, and the next try sees what it made.
         missing = note(bulk.upsert(connection, table, new, "ON CONFLICT DO NOTHING", Session._fields))
         is_first_try, held = False, ()
     return taken
+
+
+def admit(
+    connection: sa.Connection,
+    tables: Tables,
+    name: Name,
+    session: Session,
+    agent: str | None,
+    org: str | None,
+) -> Exception | None:
+    """Returns why a served agent may not run on a locked session for a caller of `org`, if it may not.
+
+    A session that has no agent yet becomes this one's.
+    """
+    if agent is None:
+        return None
+    if session.org not in (None, org) and (org or name.scope is not EVERYONE):
+        return name.not_found()
+    if session.agent is None:
+        connection.execute(tables.sessions.update().filter_by(id=session.id).values(agent=agent))
+    return None if session.agent in (None, agent) else WrongAgent(name.id, session.agent or "")

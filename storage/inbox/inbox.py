@@ -58,7 +58,13 @@ class Inbox(_Rows):
         self._files = files
 
     async def add(
-        self, thread_id: str, message: WaitingMessage, bounds: messages.Bounds, *, owner: Scope = EVERYONE
+        self,
+        thread_id: str,
+        message: WaitingMessage,
+        bounds: messages.Bounds,
+        *,
+        owner: Scope = EVERYONE,
+        org: str | None = None,
     ) -> None:
         """Commits a message, in a new thread if need be.
 
@@ -72,7 +78,7 @@ class Inbox(_Rows):
             update={"input": tuple(without_bytes(each, contents) for each in message.input)}
         )
         await self._files.supplying(
-            contents, lambda: self._write(messages.add, Name(owner, thread_id), stored, bounds)
+            contents, lambda: self._write(messages.add, Name(owner, thread_id), stored, bounds, org)
         )
 
     async def waiting(

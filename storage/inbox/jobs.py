@@ -16,6 +16,8 @@ from agent_events.storage.records import StoredJob
 ADVANCE = "advance"
 """The kind of job that takes a session's run over, or starts its next waiting message."""
 RUN_END = "run_end"
+FORGET = "forget"
+"""The kind of job that has an agent delete its own data of a deleted session."""
 TOPIC = "\njobs"
 """What is notified when a job falls due. No session's id holds a line break."""
 

@@ -29,6 +29,7 @@ class Work(NamedTuple):
     """What a worker is to do next for a session."""
 
     thread_id: str
+    org: str | None
     run_id: str
     continuation: str
     attempt: int = 1
@@ -41,11 +42,19 @@ class Unsettled(Exception):
 
 
 def add(
-    connection: sa.Connection, database: Database, name: Name, message: WaitingMessage, bounds: Bounds
+    connection: sa.Connection,
+    database: Database,
+    name: Name,
+    message: WaitingMessage,
+    bounds: Bounds,
+    org: str | None,
 ) -> None:
     """Adds a message behind the others, unless its run id is known."""
     inbox, runs = database.tables.inbox, database.tables.runs.c
-    session = threads.take(connection, database, {name: (name.id, message.created_at)})[name]
+    new = threads.NewSession(name.id, message.created_at, message.agent, org)
+    session = threads.take(connection, database, {name: new})[name]
+    if refusal := threads.admit(connection, database.tables, name, session, message.agent, org):
+        raise refusal
     waiting = _rows(connection, database, session.id)
     has_run = sa.exists().where(runs.session_id == session.id, runs.id == message.run_id)
     if any(row.run_id == message.run_id for row in waiting) or connection.scalar(sa.select(has_run)):
@@ -162,7 +171,7 @@ def next_work(connection: sa.Connection, database: Database, session_id: str) ->
     if live := _live_run(connection, database, session_id):
         if live.last_seq < live.first_seq:
             raise Unsettled
-        work = Work(session.thread_id, live.id, live.continuation, live.attempt + 1)
+        work = Work(session.thread_id, session.org, live.id, live.continuation, live.attempt + 1)
         return None if live.lease else work
     if not (rows := _rows(connection, database, session_id)):
         return None
@@ -171,7 +180,7 @@ def next_work(connection: sa.Connection, database: Database, session_id: str) ->
     if is_held and session.status == "input_required":
         return None
     first = _as_message(rows[0]).model_copy(update={"is_held": is_held})
-    return Work(session.thread_id, first.run_id, first.continuation, message=first)
+    return Work(session.thread_id, session.org, first.run_id, first.continuation, message=first)
 
 
 def _rows(connection: sa.Connection, database: Database, session_id: str) -> Sequence[sa.Row[Any]]:

@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_events.errors import StorageError
+from agent_events.storage.db import ledger
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.migrations import old_files, old_forks, old_logs
 from agent_events.storage.migrations.backfill import backfill
@@ -57,6 +58,8 @@ def upgrade(connection: sa.Connection, tables: Tables, prices: Prices = BUNDLED)
         old_forks.make_whole(connection, tables)
     if revision == "0001":
         backfill(connection, tables, prices)
+    if revision in ("0001", "0002"):
+        ledger.record_all(connection, tables)
     if revision in ("0001", "0002"):
         old_files.move_all(connection, tables)
 

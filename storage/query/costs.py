@@ -27,14 +27,25 @@ def changed_costs(
     def change(row: sa.Row[Any]) -> Row:
         turn = Entry.from_row(row).event
         cost = prices.cost(turn, row.created_at) if isinstance(turn, LlmResponse) else None
-        return {"session_id": row.session_id, "seq": row.seq, "cost": None if cost == row.cost else cost}
+        keys = {name: getattr(row, name) for name in ("session_id", "seq", "created_at", "message_id")}
+        return keys | {"cost": None if cost == row.cost else cost}
 
     messages = tables.messages.c
-    query = lists.message_rows(tables).where(*of_turns(tables, filters))
+    query = (
+        lists.message_rows(tables)
+        .add_columns(messages.id.label("message_id"))
+        .where(*of_turns(tables, filters))
+    )
     key = (messages.created_at, messages.session_id, messages.seq)
     page = read_page(connection, query, key, _TURNS_A_STEP, after, change, tables, EVERYONE)
     return Page([row for row in page if row["cost"] is not None], page.next)
 
 
 def store_costs(connection: sa.Connection, tables: Tables, changes: list[Row]) -> None:
-    bulk.update(connection, tables.messages, changes, key=("session_id", "seq"))
+    for table, key in (
+        (tables.messages, ("session_id", "seq")),
+        (tables.ledger, ("created_at", "message_id")),
+    ):
+        bulk.update(
+            connection, table, [{name: row[name] for name in (*key, "cost")} for row in changes], key=key
+        )

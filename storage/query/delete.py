@@ -1,13 +1,18 @@
 """Deletes sessions whole."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
+from agent_events.errors import StorageError
+from agent_events.storage.db.bodies import from_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.threads import Condition
 from agent_events.storage.files import rows as file_rows
+from agent_events.storage.inbox import jobs
 from agent_events.storage.query.sizes import stored_bytes
 from agent_events.storage.write import recovery
 
@@ -16,7 +21,7 @@ _SESSIONS_A_PAGE = 200
 
 def measure_sessions(
     connection: sa.Connection, database: Database, which: Sequence[Condition], after: str | None
-) -> Sequence[sa.Row[Any]]:
+) -> Sequence[Any]:
     """Reads the `id` and `size` of the next of those sessions, in the order of their ids."""
     ids = database.tables.sessions.c.id
     following = [] if after is None else [ids > after]
@@ -35,9 +40,44 @@ def delete_sessions(
     recovery.close_abandoned(connection, database, database.among(runs.c.session_id, ids))
     is_idle = ~sa.exists().where(runs.c.session_id == sessions.c.id, runs.c.outcome.is_(None))
     delete = sessions.delete().where(database.among(sessions.c.id, ids), is_idle, *which)
-    deleted = list(connection.scalars(delete.returning(sessions.c.id)))
+    gone = connection.execute(delete.returning(sessions.c.id, sessions.c.owner, sessions.c.agent)).all()
+    deleted = [session.id for session in gone]
+    jobs.add(connection, database, _forgetting(connection, database, gone))
     for table in (runs, tables.messages, tables.tool_calls, tables.events, tables.journal, tables.inbox):
         connection.execute(table.delete().where(database.among(table.c.session_id, deleted)))
     file_rows.release(connection, tables, database.among(tables.file_uses.c.session_id, deleted))
     database.notify(connection, deleted)
     return deleted
+
+
+def _forgetting(connection: sa.Connection, database: Database, gone: Sequence[sa.Row[Any]]) -> list[jobs.Job]:
+    """Makes a job for each session whose agent may keep data of its own, by the ids in its checkpoints."""
+    events, ids = database.tables.events.c, defaultdict[str, list[Any]](list)
+    of_those = database.among(events.session_id, [session.id for session in gone])
+    checkpoints = sa.select(events.session_id, events.body).where(of_those, events.type == "checkpoint")
+    for session_id, body in connection.execute(checkpoints.order_by(events.seq)):
+        with suppress(StorageError):  # a damaged row must not keep its session from being deleted
+            ids[session_id] += filter(None, [from_body(body).ids])
+    return [
+        jobs.Job(jobs.FORGET, each.agent, each.owner, each.id, {"ids": ids[each.id]})
+        for each in gone
+        if ids[each.id]
+    ]
+
+
+def stop_owner(connection: sa.Connection, database: Database, owner: str) -> list[str]:
+    """Drops an owner's waiting messages, so that none starts, and lists her sessions that have a live run."""
+    inbox, runs = database.tables.inbox, database.tables.runs
+    connection.execute(inbox.delete().filter_by(owner=owner))
+    return list(connection.scalars(sa.select(runs.c.session_id).filter_by(owner=owner, outcome=None)))
+
+
+def erase_owner(connection: sa.Connection, database: Database, owner: str) -> bool:
+    """Deletes what an owner has beside her sessions. Returns False, and does nothing, while she has one."""
+    tables = database.tables
+    if connection.scalar(sa.select(sa.exists().where(tables.sessions.c.owner == owner))):
+        return False
+    connection.execute(tables.values.delete().filter_by(owner=owner))
+    connection.execute(tables.jobs.delete().filter_by(owner=owner).where(tables.jobs.c.kind != jobs.FORGET))
+    connection.execute(tables.ledger.update().filter_by(owner=owner).values(owner=None))
+    return True

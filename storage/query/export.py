@@ -96,6 +96,8 @@ def _line(row: sa.Row[Any], session: sa.Row[Any]) -> Line:
     head = {"v": 2, "session_id": session.id, "owner": session.owner, "seq": entry.seq, "at": entry.at}
     if session.thread_id != session.id:
         head["thread_id"] = session.thread_id
+    if entry.seq == 1:
+        head |= {name: value for name in ("agent", "org") if (value := getattr(session, name))}
     if entry.marks:
         head["outline"] = entry.marks
     if values.get("cost") is not None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.events import Outcome
 from agent_events.storage.db.database import Database
-from agent_events.storage.db.schema import Plain, Tables
+from agent_events.storage.db.schema import Plain, Tables, check_name
 from agent_events.storage.db.search_text import contains
 from agent_events.storage.db.threads import (
     Condition,
@@ -28,13 +28,18 @@ Messages = sa.ColumnCollection[str, Any]
 _TERM_LENGTH = 1000  # SQLite refuses a pattern of over 50,000 bytes, and folding can lengthen a term
 _IDS = ("session_id", "task_id", "response_id", "message_id", "history_hash", "request_hash")
 # Most sessions are not archived, so a chat's list of threads finds its rows at once.
-_CHEAP = {"owner", "since", "until", "archived"}
+_CHEAP = {"owner", "org", "agent", "within_reach_of", "since", "until", "archived"}
 
 
 class Bounds(TypedDict, total=False):
     """A filter that is None is not applied, except `owner`. `since` is inclusive, and `until` is not."""
 
     owner: Scope
+    org: str | None
+    agent: str | Sequence[str | None] | None
+    """A served agent's name, or several. None among those stands for the sessions that have none."""
+    within_reach_of: tuple[str | None, str | None] | None
+    """An owner and her organisation. Keeps the latter's sessions, and her own that have none."""
     since: datetime | None
     until: datetime | None
 
@@ -50,6 +55,8 @@ class Filters(Bounds, total=False):
     """What was said, whatever its case and accents, or an id."""
     feedback: Score | Literal["any"] | None
     archived: bool | None
+    is_asking: bool | None
+    """Keeps the sessions that may have an open question."""
 
 
 class TurnFilters(Filters, total=False):
@@ -106,15 +113,36 @@ def scans(filters: Bounds) -> bool:
     return given.isdisjoint(_IDS) and not given <= _CHEAP
 
 
-def scoped(table: sa.Table, time: sa.ColumnElement[datetime], filters: Bounds) -> list[Condition]:
+def scoped(
+    tables: Tables, table: sa.Table, time: sa.ColumnElement[datetime], filters: Bounds
+) -> list[Condition]:
     since, until = filters.get("since"), filters.get("until")
     # SQLite would walk all of an owner's rows, for their order, rather than look an id up.
     has_id = any(filters.get(name) is not None for name in _IDS)
+    sessions = table if "org" in table.c else tables.sessions.alias()
+    company = _of_company(sessions.c, filters)
+    if company and sessions is not table:
+        company = [sa.exists().where(sessions.c.id == table.c.session_id, *company)]
     return [
         *owned(table, scope_of(filters), by_index=not has_id),
+        *company,
         *([time >= _in_utc(since)] if since else []),
         *([time < _in_utc(until)] if until else []),
     ]
+
+
+def _of_company(sessions: sa.ColumnCollection[str, Any], filters: Bounds) -> list[Condition]:
+    check_name("organisation", filters.get("org"))
+    where = _equal((sessions.org, filters.get("org")))
+    if (agent := filters.get("agent")) is not None:
+        where.append(
+            sa.or_(*(sessions.agent == name for name in ([agent] if isinstance(agent, str) else agent)))
+        )
+    if caller := filters.get("within_reach_of"):
+        owner, org = caller
+        personal = sessions.org.is_(None) & (sessions.owner == owner)
+        where.append(personal if org is None else personal | (sessions.org == org))
+    return where
 
 
 def model_name(messages: Messages) -> sa.ColumnElement[str]:
@@ -124,8 +152,15 @@ def model_name(messages: Messages) -> sa.ColumnElement[str]:
 
 def of_sessions(tables: Tables, filters: Filters) -> list[Condition]:
     sessions, messages = tables.sessions.c, tables.messages.c
-    where = [sessions.last_seq > 0, *scoped(tables.sessions, sessions.updated_at, filters)]
+    where = [sessions.last_seq > 0, *scoped(tables, tables.sessions, sessions.updated_at, filters)]
     where += _equal((sessions.status, filters.get("status")), (sessions.archived, filters.get("archived")))
+    if filters.get("is_asking"):
+        events = tables.events.c
+        balance = sa.func.sum(
+            sa.case((events.type == "interrupt", 1), (events.type == "answer", -1), else_=0)
+        )
+        unanswered = sa.select(balance).where(events.session_id == sessions.id, events.on_branch)
+        where += [sessions.status != "completed", unanswered.scalar_subquery() > 0]
     has_message = sa.exists().where(messages.session_id == sessions.id)
     where += map(has_message.where, _of_messages(tables, filters))
     if term := _term(filters):
@@ -141,7 +176,10 @@ def of_sessions(tables: Tables, filters: Filters) -> list[Condition]:
 def of_turns(tables: Tables, filters: TurnFilters) -> list[Condition]:
     sessions, messages = tables.sessions.c, tables.messages.c
     run_id = sa.type_coerce(messages.run_id, Plain)
-    where = [messages.response_id.is_not(None), *scoped(tables.messages, messages.created_at, filters)]
+    where = [
+        messages.response_id.is_not(None),
+        *scoped(tables, tables.messages, messages.created_at, filters),
+    ]
     where += _equal(
         (messages.response_id, filters.get("response_id")),
         (messages.id, filters.get("message_id")),
@@ -170,7 +208,7 @@ def of_feedback(tables: Tables, filters: FeedbackFilters) -> list[Condition]:
     messages = tables.messages.c
     return [
         _has_score(messages, filters.get("score") or "any"),
-        *scoped(tables.messages, messages.feedback_at, filters),
+        *scoped(tables, tables.messages, messages.feedback_at, filters),
         *_in_run(tables, session_of(tables, filters), filters.get("run_id")),
     ]
 
@@ -179,7 +217,7 @@ def of_runs(database: Database, filters: RunFilters, *, tasks: bool) -> list[Con
     """Builds the conditions on `runs`. With `tasks`, they keep only the latest run of each task."""
     table = database.tables.runs
     runs = table.c
-    where = [runs.last_seq >= runs.first_seq, *scoped(table, runs.updated_at, filters)]
+    where = [runs.last_seq >= runs.first_seq, *scoped(database.tables, table, runs.updated_at, filters)]
     where += _equal(
         (runs.session_id, session_of(database.tables, filters)),
         (runs.id, filters.get("run_id")),

@@ -49,6 +49,8 @@ class _Line(BaseModel):
     session_id: str
     thread_id: str | None = None
     owner: str | None
+    agent: str | None = None
+    org: str | None = None
     seq: int
     at: AwareDatetime
     outline: list[Mark] | None = None
@@ -60,7 +62,7 @@ class _Line(BaseModel):
 
 @dataclass
 class ImportedRun:
-    session_id: str
+    session: threads.NewSession
     """As it was exported. Here another owner's session may have that id."""
     name: Name
     run_id: str
@@ -80,7 +82,7 @@ class ImportedRun:
         Release 0.1 could store an inner stream's start and end in the middle of a run, so in the old format
         a run goes on until an end that a start follows.
         """
-        if (line.session_id, line.seq) != (self.session_id, self.entries[-1].seq + 1):
+        if (line.session_id, line.seq) != (self.session.id, self.entries[-1].seq + 1):
             return False
         if isinstance(line.event, RunStart):
             return line.v == 1 and not self.has_ended
@@ -89,10 +91,10 @@ class ImportedRun:
     def add(self, line: _Line) -> None:
         if self.has_ended:  # that was an inner stream's end
             seq, at = self.entries[-1].seq, self.entries[-1].at
-            self.entries[-1] = replace(Entry.of(seq, damage.notice(self.session_id, seq)), at=at)
+            self.entries[-1] = replace(Entry.of(seq, damage.notice(self.session.id, seq)), at=at)
         is_stray = self.entries and isinstance(line.event, RunStart)
         event = (
-            damage.notice(self.session_id, line.seq) if is_stray else without_bytes(line.event, self.files)
+            damage.notice(self.session.id, line.seq) if is_stray else without_bytes(line.event, self.files)
         )
         at = line.at.astimezone(UTC)
         self.entries.append(Entry(line.seq, event, to_body(event), at, line.outline or (), cost=line.cost))
@@ -172,8 +174,13 @@ def _begin(line: _Line, previous: ImportedRun | None, owner: Scope) -> ImportedR
     check_name("thread id", line.thread_id)
     check_name("run id", line.event.run_id)
     check_name("owner", line.owner)
+    check_name("organisation", line.org)
     name = Name(line.owner if owner is EVERYONE else owner, line.thread_id or line.session_id)
-    return ImportedRun(line.session_id, name, line.event.run_id)
+    return ImportedRun(
+        threads.NewSession(line.session_id, line.at.astimezone(UTC), line.agent, line.org),
+        name,
+        line.event.run_id,
+    )
 
 
 def import_runs(
@@ -181,13 +188,11 @@ def import_runs(
 ) -> tuple[int, ConflictError | None]:
     """Adds the runs that are new, up to one that does not fit. Returns how many, and that one's error."""
     table = database.tables.runs
-    found = threads.take(
-        connection, database, {run.name: (run.session_id, run.entries[0].at) for run in reversed(runs)}
-    )
+    found = threads.take(connection, database, {run.name: run.session for run in reversed(runs)})
     last_seqs = {session.id: session.last_seq for session in found.values()}
     known = connection.execute(
         sa.select(table.c.session_id, table.c.id, table.c.outcome, table.c.updated_at).where(
-            database.among(table.c.session_id, {*last_seqs, *(run.session_id for run in runs)})
+            database.among(table.c.session_id, {*last_seqs, *(run.session.id for run in runs)})
         )
     ).all()
     # Clients choose ids, so another run may have the same one. It will not have ended at the same moment.
@@ -199,7 +204,7 @@ def import_runs(
         session_id, run_id, first, last = session.id, run.run_id, run.entries[0], run.entries[-1]
         stored_end = stored.get((session_id, run_id))
         is_next = not stored_end and session_id not in live and first.seq == last_seqs[session_id] + 1
-        is_anothers = session_id != run.session_id and stored.get((run.session_id, run_id)) == last.at
+        is_anothers = session_id != run.session.id and stored.get((run.session.id, run_id)) == last.at
         if is_anothers or not (is_next or stored_end == last.at):
             refusal = ConflictError(
                 f"The run {run_id!r} does not continue the stored session {run.name.id!r}."

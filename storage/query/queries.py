@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.errors import ConflictError, NotFoundError
-from agent_events.storage.db import event_rows, threads
+from agent_events.storage.db import event_rows, ledger, threads
 from agent_events.storage.db.database import Database, Work
 from agent_events.storage.db.threads import (
     Condition,
@@ -54,6 +54,7 @@ from agent_events.storage.records import (
     StoredRun,
     StoredSession,
     ToolStats,
+    UsageTotal,
 )
 
 T = TypeVar("T")
@@ -181,6 +182,14 @@ class Queries:
             return await self._search(lambda each: tool_stats(each, self._database, filters))
         return await self._search(lambda each: turn_stats(each, self._database, by, filters))
 
+    async def usage(self, **filters: Unpack[Bounds]) -> UsageTotal:
+        """Sums the turns of an owner, an organisation or an agent, also those whose session was deleted."""
+        check_filters(filters, Bounds)
+        table = self._tables.ledger
+        which = scoped(self._tables, table, table.c.created_at, filters)
+        total = await self._database.read(lambda each: ledger.total(each, self._tables, which))
+        return UsageTotal.model_validate(total, from_attributes=True)
+
     async def reprice(self, **filters: Unpack[TurnFilters]) -> int:
         """Prices stored turns again, and returns how many changed. One that has no price keeps its cost."""
         check_filters(filters, TurnFilters)
@@ -271,7 +280,7 @@ class Queries:
         """Yields the ended runs as JSON Lines. `on_progress` gets the lines done and the total."""
         check_filters(scope, Bounds)
         database, sessions = self._database, self._tables.sessions
-        which = scoped(sessions, sessions.c.updated_at, scope)
+        which = scoped(self._tables, sessions, sessions.c.updated_at, scope)
         if session_id is not None:
             which.append(sessions.c.id == (await self.session(session_id, owner=scope_of(scope))).id)
         count = sa.select(sa.func.sum(sessions.c.last_seq)).where(*which)
@@ -324,9 +333,13 @@ class Queries:
         """Deletes the sessions that have been idle for so long, or since then. Returns how many."""
         until = event_rows.now() - older_than if isinstance(older_than, timedelta) else older_than
         self._database.check_writable()
-        which = scoped(
-            self._tables.sessions, self._tables.sessions.c.updated_at, {"owner": owner, "until": until}
+        sessions = self._tables.sessions
+        return await self._delete_all(
+            scoped(self._tables, sessions, sessions.c.updated_at, {"owner": owner, "until": until})
         )
+
+    async def _delete_all(self, which: Sequence[Condition]) -> int:
+        """Deletes those sessions in steps, apart from the ones that have a live run. Returns how many."""
         measure = partial(delete.measure_sessions, database=self._database, which=which)
         pruned, last = 0, None
         while sessions := await self._search(partial(measure, after=last)):

@@ -9,7 +9,7 @@ from agent_events.storage.db.database import Database
 from agent_events.storage.query.filters import TurnFilters, check_choice, model_name, of_turns
 from agent_events.storage.records import Stats, ToolStats
 
-Grouping = Literal["model", "owner", "author", "day", "hour", "minute"]
+Grouping = Literal["model", "owner", "org", "agent", "author", "day", "hour", "minute"]
 Column = sa.ColumnElement[Any]
 
 # How much of an ISO time, such as 2026-01-31T09:30, names its period.
@@ -115,6 +115,9 @@ def _one_if(condition: Column) -> Column:
 
 def _key(database: Database, by: Grouping) -> Column:
     messages = database.tables.messages.c
+    if by in ("org", "agent"):
+        sessions = database.tables.sessions.alias().c
+        return sa.select(sessions[by]).where(sessions.id == messages.session_id).scalar_subquery()
     if by not in _PERIODS:
         return model_name(messages) if by == "model" else messages[by]
     if database.is_sqlite:

@@ -13,6 +13,7 @@ from agent_events.storage.db import bulk, event_rows, threads
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.threads import (
     Name,
+    NewSession,
     Session,
 )
 from agent_events.storage.write import recovery
@@ -55,12 +56,18 @@ def claim_all(
     The caller must give the new leases their time of expiry.
     """
     at, worker = event_rows.now(), this_worker()
-    taken = threads.take(connection, database, {claim.name: (claim.name.id, at) for claim in claims}, held)
+    wanted = {each.name: NewSession(each.name.id, at, each.terms.agent, each.terms.org) for each in claims}
+    taken = threads.take(connection, database, wanted, held)
     sessions = {claim: taken[claim.name] for claim in claims}
     decided = {
         claim: verdict
         for claim, session in sessions.items()
-        if (verdict := _from_the_queue(connection, database, claim, session))
+        if (
+            verdict := threads.admit(
+                connection, database.tables, claim.name, session, claim.terms.agent, claim.terms.org
+            )
+            or _from_the_queue(connection, database, claim, session)
+        )
     }
     rows = [
         new_run(session.id, claim.run_id, session.owner, session.last_seq, at)

@@ -10,13 +10,14 @@ from agent_events.storage.records import EndedRun
 
 def follow_up(connection: sa.Connection, database: Database, which: sa.ColumnElement[bool]) -> None:
     """Drops what those runs kept for a later worker, and adds the jobs of their hooks and their threads."""
-    runs, inbox = database.tables.runs, database.tables.inbox.c
+    runs, inbox, sessions = database.tables.runs, database.tables.inbox.c, database.tables.sessions.c
     next_agent = sa.select(inbox.agent).where(inbox.session_id == runs.c.session_id).limit(1)
     reason = sa.case((runs.c.outcome == "cancelled", runs.c.cancel_reason))  # a stop may have come too late
     query = sa.select(
         *runs.c["session_id", "owner", "agent", "outcome", "error_code", "reports_end"],
         reason.label("cancel_reason"),
         runs.c.id.label("run_id"),
+        sa.select(sessions.org).where(sessions.id == runs.c.session_id).scalar_subquery().label("org"),
         threads.thread_id_of(database.tables, runs.c.session_id),
         (runs.c.continuation.is_not(None) | runs.c.cancel_requested).label("has_leftovers"),
         next_agent.scalar_subquery().label("next_agent"),

@@ -519,11 +519,13 @@ async def test_a_resent_history_does_not_bring_back_what_was_revised(serve):
             await run.publish(Revision(message_id=turn.message_id))
 
     http = await serve(agent)
-    start = [user("secret"), await chat(http, user("secret"))]
+    # A stream has delivered the answer by the time that it is withdrawn.
+    await http.post("/v1/chat/completions", json={"model": "m", "messages": [user("secret")], "stream": True})
     for word in ("joins", "forks"):
-        await chat(http, *start, user(word))
+        await chat(http, user("secret"), {"role": "assistant", "content": "ok"}, user(word))
     assert seen[1:] == [["masked", "joins"], ["masked", "forks"]]
     assert await transcripts(http) == [["masked", "joins", "ok"], ["masked", "forks", "ok"]]
+    assert not (await chat(http, user("secret")))["content"]
 
 
 async def test_a_fork_names_its_owners_session_when_two_owners_use_one_name(serve):

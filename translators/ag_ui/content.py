@@ -5,7 +5,7 @@ from typing import Any
 from ag_ui import core as ag
 
 from agent_events.core.json import as_text
-from agent_events.events import InputMessage, LlmResponse, ToolResult
+from agent_events.events import InputMessage, Interrupt, LlmResponse, ToolResult
 from agent_events.parts import File, Reasoning, Text
 from agent_events.privacy.hiding import Hide
 from agent_events.translators.shared.metadata import citation_fields, turn_metadata, without_nulls
@@ -112,3 +112,17 @@ class UsageTotals:
             ag.TokenUsage.model_validate({"provider": provider, "model": model, **totals})
             for (provider, model), totals in self._totals.items()
         ] or None
+
+
+def as_interrupt(interrupt: Interrupt, *, with_subagent: bool = True) -> ag.Interrupt:
+    payload = interrupt.payload
+    return ag.Interrupt(
+        id=interrupt.interrupt_id,
+        reason=interrupt.reason,
+        message=interrupt.message,
+        tool_call_id=interrupt.call_id,
+        response_schema=interrupt.response_schema,
+        subagent_run_id=interrupt.subagent_id if with_subagent else None,
+        # AG-UI has no field for a payload. Pages written for ag-ui-langgraph read `langgraph.raw`.
+        metadata=None if payload is None else {"payload": payload, "langgraph": {"raw": payload}},
+    )

@@ -87,16 +87,19 @@ async def _single_endpoint(rest: list[ClientRoute], client: Client, http: Reques
 
 
 async def _info(policy: Policy, client: Client, http: Request) -> Response:
-    return json_response(_runtime_info(policy.name, policy.description, client.is_model))
+    # A lone agent also has the usual id, so that a page need not name it.
+    ids = client.agents if len(client.agents) > 1 else dict.fromkeys([_AGENT_ID, *client.agents])
+    agents = {each: _agent_info(policy, each, _for_agent(client, each).is_model) for each in ids}
+    return json_response(_runtime_info(agents))
 
 
 async def _run(client: Client, http: Request) -> Response:
-    _check_agent(http)
+    client = _for_agent(client, http.path_params["agent_id"])
     return await run_agent(client, http)
 
 
 async def _connect(client: Client, http: Request) -> Response:
-    _check_agent(http)
+    client = _for_agent(client, http.path_params["agent_id"])
     body = Fields(await client.body(http))
     streams = client.streams(chat_protocol(body.get("protocolVersion", str)))
     try:
@@ -106,7 +109,7 @@ async def _connect(client: Client, http: Request) -> Response:
 
 
 async def _stop(client: Client, http: Request) -> Response:
-    _check_agent(http)
+    client = _for_agent(client, http.path_params["agent_id"])
     run_id = Fields(await client.body(http)).get("runId", str) if await http.body() else None
     try:
         stopped = await client.threads.cancel(http.path_params["thread_id"], run_id)
@@ -118,6 +121,7 @@ async def _stop(client: Client, http: Request) -> Response:
 async def _list(client: Client, http: Request) -> Response:
     limit, query = Paging.read(http.query_params).limit, http.query_params
     archived = None if query.get("includeArchived") == "true" else False
+    client = _for_agent(client, query.get("agentId") or _AGENT_ID)
     page = await client.threads.newest(limit=limit, after=query.get("cursor"), archived=archived)
     return json_response({"threads": list(map(_thread, page)), "nextCursor": page.next})
 
@@ -177,21 +181,24 @@ class _EventLog(Fold):
 def _thread(thread: Thread) -> dict[str, Any]:
     return {
         "id": thread.id,
-        "agentId": _AGENT_ID,
+        "agentId": thread.agent,
         "name": thread.title,
         "archived": thread.archived,
-        "organizationId": "",
+        "organizationId": thread.org or "",
         "createdById": thread.owner or "",
         "createdAt": thread.created_at,
         "updatedAt": thread.updated_at,
     }
 
 
-def _runtime_info(name: str, description: str, is_model: bool) -> dict[str, Any]:
+def _agent_info(policy: Policy, agent_id: str, is_model: bool) -> dict[str, Any]:
     """Declares what the server does, and nothing that only the agent could tell, such as its own tools."""
     capabilities = ag.AgentCapabilities.model_validate(
         {
-            "identity": {"name": name, "description": description},
+            "identity": {
+                "name": policy.name if agent_id == _AGENT_ID else agent_id,
+                "description": policy.description,
+            },
             # `resumable` means by sequence number. `connect` restores the whole thread instead.
             "transport": {"streaming": True, "websocket": False, "httpBinary": False, "resumable": False},
             "tools": {"clientProvided": True} if is_model else None,
@@ -199,13 +206,15 @@ def _runtime_info(name: str, description: str, is_model: bool) -> dict[str, Any]
             "humanInTheLoop": {"interrupts": not is_model},
         }
     )
-    agent = {"name": _AGENT_ID, "description": description, "className": "HttpAgent"}
+    agent = {"name": agent_id, "description": policy.description, "className": "HttpAgent"}
+    return agent | {"capabilities": capabilities.model_dump(by_alias=True, exclude_none=True)}
+
+
+def _runtime_info(agents: dict[str, Any]) -> dict[str, Any]:
     return {
         "version": version("agent-events"),
         "mode": "sse",
-        "agents": {
-            _AGENT_ID: agent | {"capabilities": capabilities.model_dump(by_alias=True, exclude_none=True)}
-        },
+        "agents": agents,
         "threadEndpoints": _THREAD_ENDPOINTS,
         "singleRoute": {"resourceOperations": True, "threadEndpoints": _THREAD_ENDPOINTS},
         "audioFileTranscriptionEnabled": False,
@@ -232,11 +241,9 @@ def _unwrapped(envelope: Fields) -> tuple[str, str, str]:
             return "POST", f"/agent/{params.need('agentId', str)}/{method.removeprefix('agent/')}", ""
 
 
-def _check_agent(http: Request) -> None:
-    if (agent_id := http.path_params["agent_id"]) != _AGENT_ID:
-        raise NotFoundError(
-            f"There is no agent {agent_id!r}. This runtime has one, whose id is {_AGENT_ID!r}."
-        )
+def _for_agent(client: Client, agent_id: str) -> Client:
+    """Returns the client for the agent that a page names. The usual id also stands for no choice."""
+    return client if agent_id == _AGENT_ID and agent_id not in client.agents else client.for_agent(agent_id)
 
 
 def _inspected(message: Any) -> dict[str, Any]:

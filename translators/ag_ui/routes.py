@@ -16,7 +16,7 @@ from agent_events.service.client import Client
 from agent_events.service.policy import Policy
 from agent_events.service.routing import ClientRoute
 from agent_events.service.streams import ChatProtocol
-from agent_events.translators.ag_ui import thread_routes
+from agent_events.translators.ag_ui import question_routes, thread_routes
 from agent_events.translators.ag_ui.encoder import AgUiEncoder
 from agent_events.translators.ag_ui.restoring import ThreadSnapshot
 from agent_events.translators.ag_ui.thread_routes import THREAD, Paging
@@ -35,6 +35,7 @@ def routes(policy: Policy) -> list[BaseRoute]:
         ClientRoute("GET", f"{THREAD}/waiting", _waiting),
         ClientRoute("DELETE", f"{THREAD}/waiting/{{run_id:path}}", withdraw),
         ClientRoute("POST", f"{THREAD}/cancel", _cancel),
+        *question_routes.routes(),
         *thread_routes.routes(),  # last, since a thread's id may hold slashes
     ]
 

@@ -22,7 +22,10 @@ class Paging(Query):
     after: str | None = None
 
 
-class ThreadList(Paging):
+class ThreadList(Paging, extra="forbid"):
+    owner: str | None = None
+    """It is read with the caller, as on every route."""
+    agent: str | None = None
     archived: Literal["true", "false", "any"] = "false"
 
 
@@ -60,7 +63,9 @@ def routes() -> list[BaseRoute]:
 async def _list(client: Client, http: Request) -> Response:
     query = ThreadList.read(http.query_params)
     archived = None if query.archived == "any" else query.archived == "true"
-    page = await client.threads.newest(limit=query.limit, after=query.after, archived=archived)
+    page = await client.threads.newest(
+        limit=query.limit, after=query.after, archived=archived, agent=query.agent
+    )
     return json_response({"threads": list(map(_thread, page)), "next": page.next})
 
 
@@ -124,6 +129,8 @@ async def _list_feedback(client: Client, http: Request) -> Response:
 def _thread(thread: Thread) -> dict[str, Any]:
     return {
         "threadId": thread.id,
+        "owner": thread.owner,
+        "agent": thread.agent,
         "title": thread.title,
         "status": thread.status,
         "archived": thread.archived,

@@ -24,7 +24,7 @@ from agent_events.events import (
     ToolResult,
 )
 from agent_events.parts import Reasoning, Text, ToolCallDelta
-from agent_events.translators.ag_ui.content import UsageTotals, result_content, shown_input
+from agent_events.translators.ag_ui.content import UsageTotals, as_interrupt, result_content, shown_input
 from agent_events.translators.ag_ui.subagents import Subagents
 from agent_events.translators.ag_ui.turn import Appender, RunCalls, TurnMessage
 from agent_events.translators.shared.metadata import without_nulls
@@ -196,26 +196,15 @@ class AgUiTranslator(RunTranslator[Any]):
     def _finished_as(self, end: RunEnd) -> Any:
         if end.outcome == "input_required" and self._open_interrupts:
             return ag.RunFinishedInterruptOutcome(
-                interrupts=list(map(self._interrupt, self._open_interrupts))
+                interrupts=[
+                    as_interrupt(each, with_subagent=self.is_current) for each in self._open_interrupts
+                ]
             )
         if not self.is_current:
             return None
         if end.outcome == "cancelled":
             return ag.RunFinishedCancelledOutcome()
         return ag.RunFinishedSuccessOutcome(pending_tool_call_ids=list(end.pending_call_ids) or None)
-
-    def _interrupt(self, interrupt: Interrupt) -> ag.Interrupt:
-        payload = interrupt.payload
-        return ag.Interrupt(
-            id=interrupt.interrupt_id,
-            reason=interrupt.reason,
-            message=interrupt.message,
-            tool_call_id=interrupt.call_id,
-            response_schema=interrupt.response_schema,
-            subagent_run_id=interrupt.subagent_id if self.is_current else None,
-            # AG-UI has no field for a payload. Pages written for ag-ui-langgraph read `langgraph.raw`.
-            metadata=None if payload is None else {"payload": payload, "langgraph": {"raw": payload}},
-        )
 
 
 def _attributed(events: list[Any], subagent_id: str | None) -> list[Any]:

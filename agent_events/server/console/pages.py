@@ -33,10 +33,9 @@ def console_routes(store: Store) -> list[BaseRoute]:
 
     def route(path: str, answer: Callable[[Visit], Awaitable[Response]]) -> Route:
         async def console_page(request: Request) -> Response:
-            visit = Visit(request, store)
-            page = answer if caller_of(request).is_operator else _forbidden
+            visit = Visit(request, store, caller_of(request).org)
             try:
-                response = await page(visit)
+                response = await (answer if caller_of(request).is_operator else _forbidden)(visit)
             except ValueError as error:
                 response = _problem(visit, 400, "That address cannot be read", str(error))
             except NotFoundError as error:
@@ -79,18 +78,18 @@ async def _unknown(visit: Visit) -> Response:
 
 async def _sessions(visit: Visit) -> Response:
     form = visit.read(SessionForm)
-    filters: Filters = form.for_store()
+    filters: Filters = form.for_store(visit.org)
     page = await visit.store.sessions(limit=_ROWS_A_PAGE, after=visit.query.get("after"), **filters)
     return visit.page("sessions.html", form=form, page=page)
 
 
 async def _turns(visit: Visit) -> Response:
     store, form, after = visit.store, visit.read(TurnForm), visit.query.get("after")
-    filters = form.for_store()
+    filters = form.for_store(visit.org)
     response_id = filters["response_id"] = visit.query.get("response_id")
     page = await store.turns(limit=_ROWS_A_PAGE, after=after, **filters)
     if response_id and after is None:
-        found = await store.find(response_id, limit=_ROWS_A_PAGE)
+        found = await visit.find(response_id, limit=_ROWS_A_PAGE)
         page = Page([*(turn for turn in found if is_delta(turn.message)), *page], page.next)
     return visit.page("turns.html", form=form, page=page, response_id=response_id)
 
@@ -98,30 +97,30 @@ async def _turns(visit: Visit) -> Response:
 async def _find(visit: Visit) -> Response:
     """Goes to the turn, session or trace with an id, or to a list if a provider has reused the id."""
     store, wanted = visit.store, visit.read(Wanted).id.strip()
-    turns = await store.find(wanted, limit=2)
+    turns = await visit.find(wanted, limit=2)
     if len(turns) > 1 and getattr(turns[0].message, "response_id", None) == wanted:
         return RedirectResponse(visit.url("turns", response_id=wanted))
     for turn in turns:
         url = visit.url("run", session=turn.session_id, run=turn.run_id, turn=turn.message.message_id)
         return RedirectResponse(url + "#found")
-    if await store.runs(session_id=wanted, limit=1):
+    if await store.runs(session_id=wanted, org=visit.org, limit=1):
         return RedirectResponse(visit.url("session", id=wanted))
-    for run in await store.runs(trace_id=wanted, limit=1):
+    for run in await store.runs(trace_id=wanted, org=visit.org, limit=1):
         return RedirectResponse(visit.url("run", session=run.session_id, run=run.id))
     raise NotFoundError(f"No turn has the response id or message id {wanted!r}, and no session has that id.")
 
 
 async def _charts(visit: Visit) -> Response:
     form, by = visit.read(TurnForm), visit.read(Grouping).by
-    trend = await charts.read_trend(visit.store, form.for_store())
-    rows = await charts.read_groups(visit.store, by, form.for_store())
+    trend = await charts.read_trend(visit.store, form.for_store(visit.org))
+    rows = await charts.read_groups(visit.store, by, form.for_store(visit.org))
     return visit.page("charts.html", form=form, trend=trend, groups=get_args(charts.Group), by=by, rows=rows)
 
 
 async def _session(visit: Visit) -> Response:
     """Shows the page of a session that the address names, and by default the last."""
     store, asked = visit.store, visit.read(InSession)
-    session = await store.session(asked.id)
+    session = await visit.session(asked.id)
     pager, found = Pager(store, session.id), None
     if asked.start:
         sections = await pager.starting_at(Place(asked.start, asked.entry))
@@ -146,14 +145,15 @@ async def _session(visit: Visit) -> Response:
 
 async def _run(visit: Visit) -> Response:
     store, asked = visit.store, visit.read(InRun)
-    transcript = await find_run(store, asked.session, asked.run)
+    session = await visit.session(asked.session)
+    transcript = await find_run(store, session.id, asked.run)
     branches = await store.branches(asked.session)
     await annotate(store, transcript, has_branches=len(branches) > 1)
     found = transcript.message_positions().get(asked.turn)
     first = (asked.first or 0) if found is None else found - found % ENTRIES_A_PAGE
     return visit.page(
         "run.html",
-        session=await store.session(asked.session),
+        session=session,
         branches=branches,
         transcript=transcript,
         window=transcript.window(first),
@@ -164,7 +164,7 @@ async def _run(visit: Visit) -> Response:
 async def _live(visit: Visit) -> Response:
     """Updates a page whose last run is `run`. A page that shows it as live also gives its `first` entry."""
     store, asked = visit.store, visit.read(InRun)
-    session = await store.session(asked.session)
+    session = await visit.session(asked.session)
     latest = await store.runs(session_id=session.id, limit=1)
     if [run.id for run in latest] != [asked.run]:
         return Response(live.REFRESH, media_type="text/event-stream")
@@ -182,7 +182,9 @@ async def _live(visit: Visit) -> Response:
 async def _raw(visit: Visit) -> Response:
     """Gives an entry as JSON, or one piece of it whole."""
     asked = visit.read(InRun)
-    entry = (await find_run(visit.store, asked.session, asked.run)).entry(asked.entry)
+    entry = (await find_run(visit.store, (await visit.session(asked.session)).id, asked.run)).entry(
+        asked.entry
+    )
     if asked.piece is None:
         return Response(entry.model_dump_json(indent=2), media_type="application/json")
     pieces = content.pieces_of(entry)

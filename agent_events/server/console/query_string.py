@@ -42,14 +42,19 @@ class FilterForm(BaseModel):
     tool: Name | None = None
     author: Name | None = None
     owner: Name | None = None
+    org: Name | None = None
+    agent: Name | None = None
     period: Literal["hour", "day", "week", "month"] | None = None
     feedback: Literal["up", "down", "any"] | None = None
     archived: Literal["true", "false"] | None = None
     since: Time | None = None
     until: Time | None = None
 
-    def for_store(self) -> TurnFilters:
+    def for_store(self, org: str | None) -> TurnFilters:
+        """Returns the store's filters, which keep an organisation's operator within it."""
         filters: dict[str, Any] = self.model_dump(exclude_none=True, exclude={"period"})
+        if org:
+            filters["org"] = org
         if self.feedback:
             filters["feedback"] = _SCORES[self.feedback]
         if self.archived:

@@ -9,9 +9,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from agent_events.core.validation import explain
+from agent_events.errors import NotFoundError
 from agent_events.server.console import content, figures, query_string
 from agent_events.server.console.transcript import ENTRIES_A_PAGE
-from agent_events.storage import Store
+from agent_events.storage import Store, StoredMessage, StoredSession
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -52,10 +53,22 @@ _templates.globals.update(content=content, ENTRIES_A_PAGE=ENTRIES_A_PAGE)
 class Visit:
     """One request for a page: its parameters, and the store that it reads. Templates get it as `visit`."""
 
-    def __init__(self, request: Request, store: Store) -> None:
+    def __init__(self, request: Request, store: Store, org: str | None) -> None:
         self.query = request.query_params
         self.store = store
+        self.org = org
+        """The operator's organisation, beyond which she sees nothing."""
         self._root = quote(request.scope.get("root_path", "").rstrip("/"))
+
+    async def session(self, session_id: str) -> StoredSession:
+        session = await self.store.session(session_id)
+        if self.org not in (None, session.org):
+            raise NotFoundError(f"There is no session {session_id!r}.")
+        return session
+
+    async def find(self, turn_id: str, *, limit: int) -> list[StoredMessage]:
+        found = await self.store.find(turn_id, limit=limit)
+        return [turn for turn in found if self.org in (None, (await self.store.session(turn.session_id)).org)]
 
     def read(self, parameters: type[M]) -> M:
         """Reads the parameters that are filled in. A bad one raises ValueError with the cause."""

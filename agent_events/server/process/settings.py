@@ -7,11 +7,29 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from agent_events.core.registry import MARKUPS
-from agent_events.core.settings import Group, Import, Settings, json_values, numbers_for, setting
+from agent_events.core.settings import (
+    Group,
+    Settings,
+    json_values,
+    load,
+    load_function,
+    numbers_for,
+    setting,
+)
 from agent_events.server.settings import DEFAULT_DB, AppSettings
 
 if TYPE_CHECKING:
     from agent_events.storage import Store
+
+
+def _load_agents(given: list[str]) -> object:
+    """Imports the lone agent, or each named one."""
+    if len(given) == 1 and "=" not in given[0]:
+        return load(given[0])
+    pairs = dict(text.split("=", 1) for text in given if "=" in text)
+    if len(pairs) < len(given):
+        raise ValueError("Give each of several agents a name of its own: --agent NAME=module:object.")
+    return {name: load(path) for name, path in pairs.items()}
 
 
 class _Calling(Settings):
@@ -60,6 +78,22 @@ class _Asking(_Reading):
     drop_fields: list[str] | None = setting(None, Group.MODEL, "A path to leave out.", flag="drop-field")
 
 
+class _SigningIn(Settings):
+    """The arguments of `JwtAuth`, for an `--auth` that is an issuer's URL."""
+
+    audience: str = setting("", Group.ACCESS, "Whom a token must be for.", flag="jwt-audience")
+    keys_url: str | None = setting(
+        None, Group.ACCESS, "The issuer's JWKS, if it has no OpenID configuration.", flag="jwt-keys"
+    )
+    owner_claim: str = setting("sub", Group.ACCESS, "The claim that names the owner.", flag="jwt-owner")
+    org_claim: str | None = setting(
+        None, Group.ACCESS, "The claim that names the organisation.", flag="jwt-org"
+    )
+    operator_claim: str | None = setting(
+        None, Group.ACCESS, "The claim of an operator, such as roles=admin.", flag="jwt-operator"
+    )
+
+
 class _Storing(Settings):
     """The arguments of `Store` that have a flag of their own."""
 
@@ -68,9 +102,21 @@ class _Storing(Settings):
     lease: float | None = setting(None, Group.STORE, "Seconds until a worker counts as dead: 30.", ge=0.5)
 
 
-class ServeSettings(AppSettings, _Calling, _Asking, _Storing):
+class ServeSettings(AppSettings, _Calling, _Asking, _SigningIn, _Storing):
     agent: object = setting(
-        None, Group.COMMON, "Serves a framework's agent, or a function of a Run.", takes=Import
+        None,
+        Group.COMMON,
+        "Serves a framework's agent or a function, as module:object. Repeat it as NAME=module:object.",
+        takes=list[str],
+        read=_load_agents,
+    )
+    authenticate: Any = setting(
+        None,
+        Group.COMMON,
+        "Names the owner of a request: a module:function, or the URL of an issuer of JWTs.",
+        flag="auth",
+        takes=str,
+        read=lambda given: given if "://" in given else load_function(given),
     )
     upstream: str | None = setting(None, Group.COMMON, "Serves the model's API or remote agent at this URL.")
     db: str = setting(DEFAULT_DB, Group.COMMON, "A SQLite file or a PostgreSQL URL.", repr=False)
@@ -94,7 +140,9 @@ class ServeSettings(AppSettings, _Calling, _Asking, _Storing):
 
     def app_arguments(self) -> dict[str, Any]:
         made = {"agent": self._made_agent(), "db": self.store(), "hosts": [self.host, *self.hosts]}
-        return self.given(AppSettings) | made | {"files": None}  # the store has those
+        return (
+            self.given(AppSettings) | made | {"authenticate": self._made_hook(), "files": None}
+        )  # the store has those
 
     def store(self) -> "Store":
         from agent_events.storage import Store
@@ -103,6 +151,15 @@ class ServeSettings(AppSettings, _Calling, _Asking, _Storing):
         settings = self.given(_Storing) | numbers_for(StoreSettings, self.store_setting)
         is_console = self.agent is None and not (self.upstream or self.replay)
         return Store(self.db, read_only=is_console, files=self.files, **settings)
+
+    def _made_hook(self) -> Any:
+        from agent_events.server.jwt_auth import JwtAuth
+
+        if isinstance(self.authenticate, str):
+            return JwtAuth(self.authenticate, **{"audience": ""} | self.given(_SigningIn))
+        for name in self.given(_SigningIn):
+            raise ValueError(f"{self.flags()[name].name} needs the issuer's URL as --auth.")
+        return self.authenticate
 
     def _made_agent(self) -> object:
         from agent_events.agents.remote import PROTOCOLS, RemoteAgent

@@ -36,6 +36,7 @@ def upgrade(op: Operations, prefix: str) -> None:
     index("agent_values", "key", "owner", "space", "key", where="owner IS NOT NULL", unique=True)
     index("agent_values", "unowned_key", "space", "key", where="owner IS NULL", unique=True)
     _add_queue(op, prefix)
+    _add_company(op, prefix)
     _add_files(op, prefix)
 
 
@@ -128,3 +129,26 @@ def _add_files(op: Operations, prefix: str) -> None:
         prefix + "file_settings", sa.Column("secret", KEY, primary_key=True), sa.Column("url", sa.Text)
     )
     op.bulk_insert(settings, [{"secret": secrets.token_hex(32)}])
+
+
+def _add_company(op: Operations, prefix: str) -> None:
+    """Adds each session's agent and organisation, and the ledger of usage."""
+    op.add_column(prefix + "sessions", sa.Column("agent", KEY))
+    op.add_column(prefix + "sessions", sa.Column("org", KEY))
+    op.create_table(
+        prefix + "ledger",
+        sa.Column("created_at", sa.DateTime(timezone=True), primary_key=True),
+        sa.Column("message_id", KEY, primary_key=True),
+        *(sa.Column(name, KEY) for name in ("owner", "org", "agent")),
+        *(sa.Column(name, sa.BigInteger) for name in ("input_tokens", "output_tokens")),
+        sa.Column("cost", sa.Double),
+    )
+    # With the amounts in them, a sum reads only its index.
+    amounts = ("created_at", "input_tokens", "output_tokens", "cost")
+    for table, first, others in (
+        ("sessions", "org", ("updated_at", "id")),
+        ("ledger", "owner", amounts),
+        ("ledger", "org", amounts),
+    ):
+        name, only = f"{prefix}{table}_by_{first}", sa.text(f"{first} IS NOT NULL")
+        op.create_index(name, prefix + table, [first, *others], sqlite_where=only, postgresql_where=only)

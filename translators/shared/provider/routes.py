@@ -69,6 +69,7 @@ class ProviderProtocol:
 
     async def _answer(self, client: Client, http: HttpRequest) -> Response:
         request = await client.read(body := await client.body(http), self.name)
+        client = _for_model(client, request.model)
         if passed := headers.for_upstream(http.headers):
             request = request.model_copy(update={"headers": passed})
         # A bare model answers no call itself, so every call is the client's.
@@ -109,7 +110,9 @@ class ProviderProtocol:
     async def _forwarded(self, route: str, client: Client, http: HttpRequest, body: Json) -> Response | None:
         """Asks the agent's upstream, and gives None if there is none that speaks this protocol."""
         try:
-            answer = await client.forward(self.name, route, body, headers.for_upstream(http.headers))
+            answer = await _for_model(client, body.get("model")).forward(
+                self.name, route, body, headers.for_upstream(http.headers)
+            )
         except UPSTREAM_ERRORS as error:
             return self.failure_response(failures.from_stream_exception(error), {})
         return None if answer is None else json_response(answer)
@@ -121,6 +124,11 @@ class ProviderProtocol:
         return json_response(self.error_body(failure, status := status_of(failure)), status, passed)
 
 
+def _for_model(client: Client, model: object) -> Client:
+    """Among several agents, a request chooses one as its model."""
+    return client.for_agent(model) if isinstance(model, str) and model in client.agents else client
+
+
 def _eager(tool: Tool) -> Tool:
     return tool.model_copy(update={"eager": True})
 
@@ -128,9 +136,10 @@ def _eager(tool: Tool) -> Tool:
 async def _opening(run: LiveRun, encoder: ProviderEncoder, stream: bool) -> bytes | Failure:
     """Gives a stream's first frames or the whole body, or the failure of a run that had nothing to show."""
     frames: list[bytes] = []
+    next_batch = run.batch if stream else run.rest
     with suppress(TimeoutError):
         async with asyncio.timeout(_STATUS_SECONDS if stream else None):
-            while not encoder.has_content and (batch := await run.batch()):
+            while not encoder.has_content and (batch := await next_batch()):
                 frames += [frame for event in batch for frame in encoder.feed(event)]
     return encoder.failure if encoder.failure and not encoder.has_content else b"".join(frames)
 
