@@ -36,6 +36,8 @@ class Listener(Protocol):
 
     def performs(self, call_id: str | None) -> bool: ...
 
+    def repeats(self, call_id: str | None) -> bool: ...
+
 
 @dataclass(slots=True)
 class _Part:
@@ -145,8 +147,17 @@ class Callbacks(BaseCallbackHandler):  # type: ignore[misc]
         self, serialized: Any, _: Any, *, run_id: UUID, parent_run_id: Any = None, **about: Any
     ) -> None:
         part = self._start(run_id, parent_run_id, about.get("name") or serialized.get("name"), about)
-        part.is_quiet = self._listener.performs(about.get("tool_call_id"))
+        call_id = about.get("tool_call_id")
+        part.is_quiet = self._listener.performs(call_id)
         if not part.is_quiet:
+            if self._listener.repeats(call_id):
+                self._send(
+                    part,
+                    "on_tool_repeat",
+                    id=call_id,
+                    name=part.fields["name"],
+                    args=about.get("inputs") or {},
+                )
             await self._pass(self._listener.before_tool)
         self._send(part, "on_tool_start", input=about.get("inputs"))
 

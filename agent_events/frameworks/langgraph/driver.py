@@ -34,18 +34,15 @@ async def answer(graph: Any, conversation: Conversation, context: Any, config: d
     """Answers a run with a graph that `served` has made."""
     thread = await open_thread(graph, conversation)
     graph = graph.copy({"checkpointer": thread})
-    progress, carried = (
-        await Progress.read(graph, thread),
-        Carried(conversation, context, graph.context_schema),
-    )
+    progress = await Progress.read(graph, thread)
+    carried = Carried(conversation, context, graph.context_schema)
     given = await Opening(conversation, thread, progress, carried).input()
     if given is Idle.AT_BREAKPOINT:
         await ask(conversation, progress, {})
     elif given is not Idle.DONE:
         carried.marks.run_id = conversation.run.run_id
-        await _Driver(graph, thread, GraphRun(conversation, thread, carried)).drive(
-            given, carried.context, config
-        )
+        run = GraphRun(conversation, thread, carried, resumes=not isinstance(given, dict))
+        await _Driver(graph, thread, run).drive(given, carried.context, config)
     elif carried.marks.run_id == conversation.run.run_id:  # an earlier worker left after the last step
         conversation.run.result = as_json(progress.values.get("structured_response"))
 
@@ -85,8 +82,10 @@ class _Driver:
     async def _stream(self, given: Any, context: Any, config: dict[str, Any]) -> None:
         conversation = self._conversation
         current_run.set(self._run)
-        for variable in (current_task, current_call, is_in_thread):  # this run may be inside another's tool
-            variable.set(None)  # type: ignore[arg-type]
+        # A tool of another served graph may have started this run.
+        current_task.set(None)
+        current_call.set(None)
+        is_in_thread.set(False)
         # The mode `messages` is what makes the models stream. Their chunks come through the callbacks.
         modes = ["values", "custom", "messages"]
         items = self._graph.astream(

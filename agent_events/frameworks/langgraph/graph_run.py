@@ -28,7 +28,9 @@ current_run: ContextVar["GraphRun"] = ContextVar("langgraph_run")
 class GraphRun:
     """What a graph's nodes, tools, callbacks and checkpointer call while it runs."""
 
-    def __init__(self, conversation: Conversation, thread: Thread, carried: Carried) -> None:
+    def __init__(
+        self, conversation: Conversation, thread: Thread, carried: Carried, *, resumes: bool
+    ) -> None:
         self.conversation = conversation
         self.marks = carried.marks
         self._carried = carried
@@ -50,6 +52,8 @@ class GraphRun:
         self._agent_in_turn: tuple[str, ...] | None = None
         """The path of the agent whose model or middleware ran last, unless another node has run since."""
         self._last_carried: object = None
+        self._has_its_input = resumes
+        """Whether the graph's state has the thread's messages. A checkpoint from before would lose them."""
         self.stream = run.open_stream({"source": "langgraph"}, self._end_stream)
         self.stream.reader.attach(self)
         thread.after_step, thread.after_task = self._after_step, self._after_task
@@ -100,7 +104,7 @@ class GraphRun:
     async def save(self, *, may_stop: bool = False) -> None:
         """Commits the graph's checkpoints and what goes with them, if anything has changed."""
         thread, carried = self._thread, self._carried.saved()
-        if "" in thread.heads and (thread.has_changed or carried != self._last_carried):
+        if self._has_its_input and (thread.has_changed or carried != self._last_carried):
             thread.has_changed, self._last_carried = False, carried
             memory, ids = (own | ours for own, ours in zip(thread.saved(), carried, strict=True))
             await self.conversation.save(memory, ids, may_stop=may_stop)
@@ -121,7 +125,9 @@ class GraphRun:
 
     async def _after_step(self, namespace: str) -> None:
         """The run may stop here, unless other work is under way, or a turn awaits its tools or checks."""
-        if current_call.get() is None:  # a subagent's steps are lost with its tool's
+        self._has_its_input = True
+        # A subagent's steps count as its tool's, and those in a sync node's own event loop as the node's.
+        if current_call.get() is None and running_loop() is self._loop:
             self.marks.has_passed_breakpoint = False
             is_in_turn = nodes_in(namespace) == self._agent_in_turn
             await self._gate(may_stop=not (self._tasks or is_in_turn or self._has_open_calls()))
@@ -196,6 +202,11 @@ class GraphRun:
     def performs(self, call_id: str | None) -> bool:
         return call_id is not None and call_id == current_call.get()
 
+    def repeats(self, call_id: str | None) -> bool:
+        """Tells whether a node that calls a tool itself does so again, for a call that has its result."""
+        made = self._run.find_call(call_id) if call_id and current_call.get() is None else None
+        return made is not None and made.result is not None and made.call.call_id in self.earlier_calls
+
     async def mark_call(self, call_id: str) -> None:
         self.marks.calls.append(call_id)
         await self._gate()
@@ -215,7 +226,6 @@ class GraphRun:
 
 def _was_cut(turn: LlmResponse) -> bool:
     """Tells an answer whose stream just ended. LangChain raises nothing, and would keep it as a whole one."""
-    is_answer = not (turn.subagent_id or turn.private)
-    return (
-        is_answer and turn.error is not None and turn.error.code == "truncated" and not turn.error.exception
-    )
+    if turn.subagent_id or turn.private or turn.error is None:
+        return False
+    return turn.error.code == "truncated" and turn.error.exception is None

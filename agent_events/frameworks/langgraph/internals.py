@@ -4,6 +4,7 @@ A compiled agent takes no more middleware, and has its tools and prompt bound in
 node. So to offer it the client's tools and context, a run gets a copy of that node with other variables.
 """
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
@@ -87,18 +88,25 @@ class Tools:
     def calls_in(self, given: Any) -> list[dict[str, Any]]:
         return list(self.node._parse_input(given)[0])
 
-    def input_for(self, call: dict[str, Any], given: Any) -> Any:
+    async def run(self, call: dict[str, Any], given: Any, config: Any) -> list[Any]:
+        """Runs one call of the node's input, inside all middleware. Returns its results and commands."""
+        narrowed = self._input_for(call, given)
+        if self.is_sync:
+            return self._outputs_in(await asyncio.to_thread(self.node.invoke, narrowed, config))
+        return self._outputs_in(await self.node.ainvoke(narrowed, config))
+
+    def _input_for(self, call: dict[str, Any], given: Any) -> Any:
         """Narrows the node's input to one of its calls. The tool still gets the whole state."""
         if self.node._parse_input(given)[1] == "tool_calls":
             return [call] if isinstance(given, list) else given
         return {"__type": "tool_call_with_context", "tool_call": call, "state": given}
 
-    def outputs_in(self, update: Any) -> list[Any]:
+    def _outputs_in(self, update: Any) -> list[Any]:
         """Lists the results and commands that one of the node's updates is made of."""
         if isinstance(update, dict):
             return list(update[self.node._messages_key])
         return (
-            [each for part in update for each in self.outputs_in(part)]
+            [each for part in update for each in self._outputs_in(part)]
             if isinstance(update, list)
             else [update]
         )

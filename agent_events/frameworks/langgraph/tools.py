@@ -35,13 +35,13 @@ async def run_round(run: GraphRun, tools: Tools, given: Any, config: Any) -> Any
     async def tool_call(call: dict[str, Any]) -> list[Any]:
         return await _run_call(run, tools, call, given, ensure_config())
 
-    outcomes = await asyncio.gather(*map(task(tool_call), calls), return_exceptions=True)
+    outcomes: list[Any] = await asyncio.gather(*map(task(tool_call), calls), return_exceptions=True)
     errors = [each for each in outcomes if isinstance(each, BaseException)]
     if failure := next((each for each in errors if not isinstance(each, GraphInterrupt)), None):
         raise failure
     if errors:
         raise GraphInterrupt(tuple(asked for each in errors for asked in each.args[0]))
-    return tools.update_of([output for each in outcomes for output in each], given)  # type: ignore[union-attr]
+    return tools.update_of([output for each in outcomes for output in each], given)
 
 
 async def _run_call(run: GraphRun, tools: Tools, call: dict[str, Any], given: Any, config: Any) -> list[Any]:
@@ -55,14 +55,9 @@ async def _run_call(run: GraphRun, tools: Tools, call: dict[str, Any], given: An
         interrupt(CLIENT_CALL)
 
     async def work() -> list[Any]:
-        node, narrowed = tools.node, tools.input_for(call, given)
         token = current_call.set(call["id"])
         try:
-            update = await (
-                asyncio.to_thread(node.invoke, narrowed, config)
-                if tools.is_sync
-                else node.ainvoke(narrowed, config)
-            )
+            outputs = await tools.run(call, given, config)
         except GraphInterrupt as paused:
             run.raised_by |= {asked.id: ours.call_id for asked in paused.args[0]}
             run.unmark_call(ours.call_id)
@@ -74,7 +69,6 @@ async def _run_call(run: GraphRun, tools: Tools, call: dict[str, Any], given: An
             raise
         finally:
             current_call.reset(token)
-        outputs = tools.outputs_in(update)
         run.publish_results(outputs, config)
         run.unmark_call(ours.call_id)
         return outputs

@@ -11,7 +11,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import ModelRetryMiddleware
-from langchain.tools import ToolRuntime
+from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -216,14 +216,14 @@ async def test_each_call_of_a_tool_node_has_its_own_question_and_runs_once(serve
     ran = []
 
     def asking(name):
-        def tool() -> str:
+        def work() -> str:
             """Asks, and then works."""
             if name == "pack" or interrupt(f"May I {name}?"):
                 ran.append(name)
             return name
 
-        tool.__name__ = name
-        return tool
+        work.__name__ = name
+        return work
 
     tools = ToolNode([asking("pack"), asking("pay"), asking("erase")])
     async with serve(line(calls(pack={}, pay={}, erase={}), ("tools", tools))) as thread:
@@ -236,6 +236,27 @@ async def test_each_call_of_a_tool_node_has_its_own_question_and_runs_once(serve
         assert not (await thread.answer(True, False)).has_failed
         assert [each["role"] for each in await thread.reload()].count("tool") == 3
     assert ran == ["pack", "pay"]
+
+
+async def test_a_tool_that_a_node_repeats_by_hand_is_shown_each_time(serve):
+    receipts = []
+
+    @tool
+    def charge() -> str:
+        """Charges."""
+        receipts.append(f"Receipt {len(receipts)}")
+        return receipts[-1]
+
+    def act(state):
+        result = charge.invoke(state["messages"][-1].tool_calls[0])
+        interrupt("Go on?")
+        return {"messages": [result]}
+
+    async with serve(line(calls(charge={}), act)) as thread:
+        await thread.say("Go")
+        assert not (await thread.answer(True)).has_failed
+        shown = [each["content"] for each in await thread.reload() if each["role"] == "tool"]
+    assert shown == receipts == ["Receipt 0", "Receipt 1"]
 
 
 @every_checkpointer
@@ -340,6 +361,39 @@ async def work(checkpointer, tmp_path):
             return run
 
         yield work
+
+
+@every_checkpointer
+async def test_a_stop_at_any_moment_loses_no_message(work):
+    def repeat(state):
+        return says([each.text for each in state["messages"] if each.type == "human"])
+
+    def stops_after(turns):
+        async def worker(run, agent):
+            answering = asyncio.create_task(agent(run))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            answering.cancel()
+            await asyncio.wait([answering])
+
+        return worker
+
+    graph, said = line(repeat), [str(turns) for turns in range(25)]
+    for text in said:
+        await work(graph, stops_after(int(text)), text)
+    assert (await work(graph, lambda run, agent: agent(run), "End")).history[-1].text == str([*said, "End"])
+
+
+@every_checkpointer
+async def test_a_sync_node_may_run_a_subgraph_in_an_event_loop_of_its_own(serve):
+    inner = line(noting([], "a"), noting([], "b"))
+
+    def outer(state):
+        return asyncio.run(inner.ainvoke(state))
+
+    async with serve(line(outer)) as thread:
+        await thread.say("Go")
+        assert [each["content"] for each in await thread.reload()] == ["Go", "a", "b"]
 
 
 async def leaves(run):
@@ -502,8 +556,8 @@ async def test_a_refused_turn_of_a_subagents_fails_the_run(work, llm, model, is_
         run.turn_hooks.append(budget)
         await agent(run)
 
-    tool = delegate if is_sync else adelegate
-    run = await work(create_agent(llm, [tool]), worker, call(tool.__name__))
+    function = delegate if is_sync else adelegate
+    run = await work(create_agent(llm, [function]), worker, call(function.__name__))
     assert (run.end.error.message, len(model.requests)) == ("Your budget is spent.", 1)
 
 

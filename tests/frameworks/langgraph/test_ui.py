@@ -134,8 +134,9 @@ async def test_a_tools_file_is_a_file(serve, llm, model):
 
     async with serve(create_agent(llm, [report])) as thread:
         (result,) = (await thread.say(call("report"))).of_type("TOOL_CALL_RESULT")
-    text, document = result["content"]
-    assert (text["text"], document["type"], document["source"]["value"]) == ("Here", "document", data)
+        text, document = result["content"]
+        downloaded = (await thread.http.get(document["source"]["value"])).content
+    assert (text["text"], document["type"], downloaded) == ("Here", "document", b"%PDF-1.4")
     *_, told, attached = model.requests[-1]["messages"]
     assert (told["content"], attached["role"]) == ([{"type": "text", "text": "Here"}], "user")
     assert attached["content"][1]["file"] == {

@@ -1,6 +1,7 @@
 """The thread of a graph with a durable checkpointer, which keeps the state. Our checkpoints have the ids."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,7 +25,12 @@ class DurableThread(Thread):
     def __init__(self, saver: Any, thread_id: str) -> None:
         super().__init__(saver.serde, thread_id)
         self._saver = saver
-        self._writing = asyncio.Lock()
+        self._locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @property
+    def _writing(self) -> asyncio.Lock:
+        """Keeps the writes in order. A subgraph in a sync tool may have an event loop of its own."""
+        return self._locks[asyncio.get_running_loop()]
 
     @classmethod
     async def open(cls, saver: Any, conversation: Conversation) -> "DurableThread":

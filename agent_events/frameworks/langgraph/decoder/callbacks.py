@@ -82,6 +82,8 @@ class CallbackEvents:
                 self._read_results(data.get("output"), origin)
             case "on_tool_result":  # a served graph's own event, for a result that has passed all middleware
                 self._read_results(data["output"], origin)
+            case "on_tool_repeat":  # likewise, so that the thread shows each time that a tool ran
+                self._show_call(data, origin)
             case "on_tool_error":
                 self._fail_tool(key, data)
             case "on_chain_start" if is_node_event(event):
@@ -215,19 +217,22 @@ class CallbackEvents:
 
     def _read_dispatched(self, name: str, data: Any, origin: Origin) -> None:
         """Reads a custom event. Those that ag-ui-langgraph and CopilotKit define also make a message."""
-        fields = None
         match name.removeprefix("copilotkit_"), data:
             case "manually_emit_message", {"message": str(text)}:
-                fields = {"content": text, "id": data.get("message_id")}
-            case "manually_emit_tool_call", {"name": tool, "args": arguments, "id": call_id}:
-                function = {"name": tool, "arguments": as_text(as_json(arguments))}
-                fields = {
-                    "content": "",
-                    "tool_calls": [{"id": call_id, "type": "function", "function": function}],
-                }
-        if fields and (message := as_message({"role": "assistant", **fields})):
-            self._transcript.read_emitted(message, origin)
+                self._show(origin, content=text, id=data.get("message_id"))
+            case "manually_emit_tool_call", {"id": _, "name": _, "args": _}:
+                self._show_call(data, origin)
         self._turns.emit(Custom(name=name, value=as_json(data), author=origin.author))
+
+    def _show_call(self, call: dict[str, Any], origin: Origin) -> None:
+        function = {"name": call["name"], "arguments": as_text(as_json(call["args"]))}
+        self._show(
+            origin, content="", tool_calls=[{"id": call["id"], "type": "function", "function": function}]
+        )
+
+    def _show(self, origin: Origin, **fields: Any) -> None:
+        if message := as_message({"role": "assistant", **fields}):
+            self._transcript.read_emitted(message, origin)
 
     def _predict_state(self, chunk: Any, origin: Origin) -> None:
         """Tells a CopilotKit page which of a call's arguments to show as state while they stream."""
