@@ -53,6 +53,14 @@ class Usage(Model):
     reasoning_tokens: Count | None = None
     cost: FiniteFloat | None = sparse(None)
     """In US dollars, where the provider states it."""
+    by_model: "tuple[ModelUsage, ...]" = sparse(())
+    """The shares of these totals, where a remote agent has counted several models' tokens for one turn."""
+
+
+class ModelUsage(Model):
+    model: str | None = None
+    provider: str | None = None
+    usage: Usage
 
 
 class Timing(Model):

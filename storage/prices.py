@@ -59,6 +59,12 @@ class Prices:
             return None
         if usage.cost is not None:
             return usage.cost if 0 <= usage.cost < _MAX_DOLLARS else None
+        if usage.by_model:
+            shares = (
+                turn.model_copy(update={"requested_model": None, **dict(each)}) for each in usage.by_model
+            )
+            known = [cost for share in shares if (cost := self.cost(share, at)) is not None]
+            return sum(known) if len(known) == len(usage.by_model) else None
         if not (usage.input_tokens or usage.output_tokens):  # some servers send zeros for unknown
             return None
         if price := self._own_price(turn):
@@ -106,7 +112,7 @@ def _bundled_cost(turn: LlmResponse, usage: Usage, at: datetime) -> float | None
 
     name, seller = listing
     with suppress(LookupError, ValueError):  # counts that contradict each other
-        counts = genai_prices.Usage(**usage.model_dump(exclude={"cost", "reasoning_tokens"}))
+        counts = genai_prices.Usage(**usage.model_dump(exclude={"by_model", "cost", "reasoning_tokens"}))
         price = genai_prices.calc_price(counts, name, provider_id=seller, genai_request_timestamp=at)
         return float(price.total_price)
     return None
