@@ -29,12 +29,12 @@ class Carried:
     """The marks, the answers that no node has used yet, and what tools have changed in the context."""
 
     def __init__(self, conversation: Conversation, context: Any, schema: Any) -> None:
-        saved = conversation.recall(lambda memory: (memory or {}).get("carried")) or {}
+        saved = conversation.recall(lambda memory: (memory or {}).get("carried"), copies=False) or {}
         # LangGraph would do the same, and the tools would then change an object that we do not have.
         is_class = isinstance(schema, type) and (issubclass(schema, BaseModel) or is_dataclass(schema))
         self._given_context = schema(**context) if is_class and isinstance(context, dict) else context
         self._changes = ContextChanges(self._given_context)
-        self.context = with_changes(self._given_context, saved.get("context", []))
+        self.context = with_changes(self._given_context, deepcopy(saved.get("context", [])))
         self.resume: dict[str, Any] = deepcopy(saved.get("resume", {}))
         """The value for each of LangGraph's interrupts. LangGraph keeps one only when its node has ended."""
         self.marks = Marks(**deepcopy(conversation.ids.get("marks", {})))

@@ -85,10 +85,15 @@ class Conversation:
             held = [(Interrupt(**asked), Answer(**answer)) for asked, answer in saved["answers"]]
             self.answers = held + self.run.answers
 
-    def recall(self, parse: Callable[[Any], T]) -> T | None:
-        """Returns the framework's memory as `parse` reads it from JSON, or None if there is none."""
-        saved = self._saved
-        return self._unless_damaged(lambda: parse(deepcopy(saved["memory"]))) if saved else None
+    def recall(self, parse: Callable[[Any], T], *, copies: bool = True) -> T | None:
+        """Returns the framework's memory as `parse` reads it from JSON, or None if there is none.
+
+        An adapter that never changes the JSON needs no copy, which is costly in a long thread.
+        """
+        if not self._saved:
+            return None
+        memory = self._saved["memory"]
+        return self._unless_damaged(lambda: parse(deepcopy(memory) if copies else memory))
 
     def _unless_damaged(self, read: Callable[[], T]) -> T | None:
         """Reads saved memory, which a filter or an upgrade of the framework may have made unreadable."""
@@ -307,17 +312,10 @@ class Conversation:
 
     async def publish_stream(self, stream: Any, relay: Relay, **options: Unpack[Options]) -> bool:
         """Publishes the agent's stream. Returns whether it finished or paused, and did not fail."""
-        relayed = _Relayed(stream, relay, self._progress, self._answered_before_pause())
+        relayed = _Relayed(stream, relay, self._progress)
         final = await self.run.read(relayed, **options | {"source": self._source})
         await self.set_steps(())
         return relayed.is_finished and not final.error
-
-    def _answered_before_pause(self) -> set[str]:
-        """Returns the ids of the calls that have a result. A resumed agent may run some of them again."""
-        calls = list(self._history.known_calls()) if self.answers else []
-        # A provider may use an id again, and then its latest call counts.
-        results = {call_id: result for call, result in reversed(calls) for call_id in call.ids}
-        return {call_id for call_id, result in results.items() if result}
 
     @property
     def takes_subagents(self) -> bool:
@@ -340,10 +338,7 @@ class Conversation:
 class _Relayed:
     """A framework's stream, passed through a relay. A decoder still reaches the stream's own members."""
 
-    def __init__(
-        self, stream: Any, relay: Relay, progress: asyncio.Condition, answered_calls: set[str]
-    ) -> None:
-        self.answered_calls = answered_calls
+    def __init__(self, stream: Any, relay: Relay, progress: asyncio.Condition) -> None:
         self._stream = stream
         self._relay = relay
         self._progress = progress

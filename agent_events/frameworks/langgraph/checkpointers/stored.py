@@ -1,6 +1,7 @@
 """The thread of a graph with no durable checkpointer, which lives in our checkpoints as JSON."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, copy_checkpoint
@@ -34,7 +35,8 @@ class StoredThread(Thread):
         super().__init__(serde or LenientSerializer(), conversation.run.session_id)
         self.keeps_state = serde is not None
         self._codec = Codec(self.serde)
-        self.heads = conversation.recall(lambda memory: self._restored(memory, conversation.ids)) or {}
+        restore = partial(self._restored, ids=conversation.ids)
+        self.heads = conversation.recall(restore, copies=False) or {}
 
     def _restored(self, memory: dict[str, Any], ids: dict[str, Any]) -> dict[str, _Head]:
         heads = {}
