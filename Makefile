@@ -75,6 +75,7 @@ bench: $(NODE_MODULES) | $(UV)
 
 soak: | $(UV)
 	$(RUN) python -m benchmarks.soak
+	$(RUN_FRAMEWORKS) python -m benchmarks.soak_takeover --quick
 
 fuzz: | $(UV)
 	$(RUN) --group fuzz python fuzz/run.py --seconds $(FUZZ_SECONDS)

@@ -17,7 +17,9 @@ QUICK_ARGUMENTS = {
     "long_thread": (),
     "gateway": ("1",),
     "load": ("steady",),
+    "takeover": ("--quick",),
     "soak": ("streams",),
+    "soak_takeover": ("--quick",),
 }
 """Every benchmark, with what makes it shorter."""
 

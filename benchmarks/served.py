@@ -32,8 +32,7 @@ class Server:
         self._proc = Path(f"/proc/{process.pid}")
 
     def cpu_seconds(self) -> float:
-        """Counts the process and all its descendants."""
-        return _cpu_ticks(self._proc) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self._proc)
 
     def megabytes(self, kind: str = "VmRSS") -> float:
         """`VmHWM` is the peak, and `VmSize` the address space."""
@@ -63,6 +62,11 @@ class Server:
                 if self.process.returncode is not None:
                     raise RuntimeError(f"The server has stopped:\n{(await self.log).decode()[-4000:]}")
                 await asyncio.sleep(0.1)
+
+
+def cpu_seconds(proc: Path) -> float:
+    """Counts the process with that folder of /proc, and all its descendants."""
+    return _cpu_ticks(proc) / os.sysconf("SC_CLK_TCK")
 
 
 def _cpu_ticks(proc: Path) -> int:

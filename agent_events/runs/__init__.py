@@ -21,4 +21,8 @@ A run adds to the log, in three steps:
 Steps 2 and 3 hold no `await`, so a cancellation can never fall between two events of a batch, or between
 storing an event and announcing it. `Lifecycle` (lifecycle.py) drives these steps and owns the task, and
 `Run` (run.py) is the agent's handle.
+
+A server may suspend the agent, and call it again on the same run (controls.py): here, to take a message
+that steers, or on another worker. The run then has no end in between. Before the second call, the run ties
+up what the first left open (loose_ends.py).
 """

@@ -262,6 +262,7 @@ class Lifecycle(Generic[R]):
         self._task, self.state.phase = None, Phase.CLOSING
         error = self._error or error
         was_stopped = isinstance(error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt)
+        was_stopped |= self.is_leaving  # nothing that its agent raises now is the run's failure
         failed = failures.from_agent_exception(error) if error and not was_stopped else None
         if self.stream_enders or self.tools.unstoppable or self.hand_over:
             await asyncio.shield(self._end_work(failed, was_stopped))

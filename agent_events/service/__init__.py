@@ -12,4 +12,7 @@ request gets one `Client` (client.py), and a route gets nothing else. So no rout
   (threads.py) or cached (reader.py).
 
 `Audience` (audience.py) is the one home of those rules, and the other modules of this folder build on it.
+
+Not every run has a request. The `Scheduler` (scheduler.py) takes jobs from the database, and the `Runner`
+(runner.py) starts what they call for: a waiting message (waiting.py), or a run that has lost its worker.
 """

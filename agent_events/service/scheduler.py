@@ -91,8 +91,8 @@ class Scheduler:
                 try:
                     if await self._take():
                         continue
-                except StorageError as error:
-                    logger.warning("Waiting work could not be read. %s", error)
+                except StorageError as error:  # the store warns of an outage, and less often
+                    logger.debug("Waiting work could not be read. %s", error)
                 is_quiet = self._queue.is_notified and not self._is_behind
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_POLL_SECONDS_IF_NOTIFIED if is_quiet else _POLL_SECONDS):

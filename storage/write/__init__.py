@@ -11,8 +11,10 @@ live order.
 
 A run begins with a **claim** (claims.py): it inserts its row, and a unique index allows one live run a
 session. The row has a **lease**, a random id with a time of expiry. Every write names the lease and renews
-it, so a worker that has lost it can write no more. Any store closes a run whose lease has lapsed or whose
-worker has died, and turns its journal into failed finals (recovery.py).
+it, so a worker that has lost it can write no more. Any store takes the lease from a run whose worker is
+silent or has died, and turns its journal into failed finals (recovery.py). If the run has a **continuation**,
+it then waits for another worker, whose claim gives it a new lease. Otherwise it is closed. A worker that
+shuts down gives up its leases the same way. The commit that ends a run also adds its jobs (endings.py).
 
 Each live run has a `RunWriter` (run_writer.py), which keeps what is not yet confirmed in `Pending`
 (pending.py) and puts itself in the `WriteQueue` (queue.py): at once when something waits for a commit, and

@@ -57,7 +57,8 @@ async def test_a_hand_over_at_any_step_repeats_nothing(worker, name):
 
 @pytest.mark.exhaustive
 @pytest.mark.timeout(600)
-async def test_a_crash_after_any_event_runs_no_tool_twice(worker, name):
+@pytest.mark.parametrize("fault", ["crash", "deadline"])
+async def test_a_worker_that_goes_after_any_event_has_no_tool_run_twice(worker, name, fault):
     for last in itertools.count(2):
         clerk, thread, crashed = Clerk(last, None, None), f"event {last}", asyncio.Event()
         async with strict_model(clerk):
@@ -65,13 +66,14 @@ async def test_a_crash_after_any_event_runs_no_tool_twice(worker, name):
 
             def count(run, event, numbers=itertools.count(), last=last, old=old, crashed=crashed):  # noqa: B008
                 if not is_delta(event) and (next(numbers) == last or event.type == "run_end"):
-                    old.hold_writes()
+                    old.hold_writes() if fault == "crash" else run.controls.hand_over("in_a_step")
                     crashed.set()
 
             old.app.bus.subscribe(count)
             await old.app.submit(thread, "Pay my bills")
             await crashed.wait()
-            wake, new = await old.freeze(), await worker(BUILDERS[name](clerk.url, clerk.tools()))
+            wake = await old.freeze() if fault == "crash" else lambda: None
+            new = await worker(BUILDERS[name](clerk.url, clerk.tools()))
             run = await assert_paid_once(new.store, thread, clerk)
             wake()
             await asyncio.gather(old.drain(), new.drain())
