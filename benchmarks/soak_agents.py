@@ -60,7 +60,8 @@ async def _warm_up() -> None:
     """Does the frameworks' late imports before any worker is forked. They would outlast a short lease."""
     async with Store(":memory:") as store, EventBus(store) as bus:
         for framework in BUILDERS:
-            await bus.run(framework, f"warm-up-{framework}").start(_made_in(framework))
+            run = await bus.run(framework, f"warm-up-{framework}").start(_made_in(framework))
+            await run.wait()
 
 
 agent = _ByThread()
