@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from copy import deepcopy
 from functools import reduce
 from itertools import takewhile
@@ -38,6 +38,8 @@ Relay = Callable[[Any], AsyncIterator[Any]]
 
 
 class Conversation:
+    """Loads and saves an adapter's memory for one run, and takes it through the run's steps and tools."""
+
     def __init__(
         self, run: Run, source: str, content_keys: tuple[str, ...], state_keys: tuple[str, ...]
     ) -> None:
@@ -201,19 +203,16 @@ class Conversation:
             )
         )
 
-    async def until(self, has_happened: Callable[[], bool]) -> None:
-        """Waits for the reader of the framework's stream, which may be behind the framework's own task."""
-        async with self._progress:
-            await self._progress.wait_for(has_happened)
-
     async def _until_published(self, framework_id: str) -> None:
+        """Waits for the reader of the framework's stream, which may be behind the framework's own task."""
+
         def is_open() -> bool:
             made = self.run.find_call(framework_id)
             return made is not None and made.result is None
 
         with suppress(TimeoutError):  # a framework may run a tool for which no turn has a call
-            async with asyncio.timeout(_SECONDS_FOR_A_CALL):
-                await self.until(is_open)
+            async with asyncio.timeout(_SECONDS_FOR_A_CALL), self._progress:
+                await self._progress.wait_for(is_open)
 
     @property
     def is_resuming(self) -> bool:
@@ -321,14 +320,6 @@ class Conversation:
     def takes_subagents(self) -> bool:
         """Whether the current task can publish. One in a sync tool's own event loop cannot."""
         return self.run.end is None and running_loop() is self.run.loop
-
-    @asynccontextmanager
-    async def subagent(self, name: str, call_id: str | None, *, is_nested: bool) -> AsyncIterator[None]:
-        """Attributes a block to a subagent. It waits for the call, whose turn may not be read yet."""
-        if call_id and not is_nested:
-            await self._until_published(call_id)
-        async with self.run.subagent(name, call_id=call_id):
-            yield
 
     async def publish_item(self, item: Any, started_at: float | None = None) -> None:
         """Publishes one whole response or event of a subagent's."""
