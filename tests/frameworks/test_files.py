@@ -1,0 +1,167 @@
+"""Files on each framework: stored once, refused without locking the thread, and passed to and from tools."""
+
+import json
+
+import agents
+import pydantic_ai
+import pytest
+from google import adk
+from google.genai import types
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
+
+from agent_events.core.attachments import files_of
+from tests.frameworks.strict_model import StrictModel, call, error, strict_model
+from tests.frameworks.support import adk_model, chat_openai, client, pydantic_model
+from tests.frameworks.thread import served
+from tests.support.files import asking, attachment, b64, picture
+
+PICTURE, PDF = picture(30_000), b"%PDF-1.4 " + picture(3000)
+SNAPSHOT = {"name": "snapshot", "description": "Photographs the page.", "parameters": {"type": "object", "properties": {}}}
+
+
+def langgraph(url, **options):
+    def report() -> list:
+        """Makes a report."""
+        file = {"type": "file", "base64": b64(PDF), "mime_type": "application/pdf", "filename": "r.pdf"}
+        return [{"type": "text", "text": "Done"}, file]
+
+    return create_agent(chat_openai(url), [report], **options)
+
+
+def pydantic(url):
+    def report() -> list:
+        """Makes a report."""
+        return ["Done", pydantic_ai.BinaryContent(PDF, media_type="application/pdf")]
+
+    return pydantic_ai.Agent(pydantic_model(url), tools=[report])
+
+
+def openai_agents(url):
+    def report() -> list:
+        """Makes a report."""
+        file = agents.ToolOutputFileContent(file_data=f"data:application/pdf;base64,{b64(PDF)}", filename="r.pdf")
+        return [agents.ToolOutputText(text="Done"), file]
+
+    model = agents.OpenAIChatCompletionsModel("scripted-model", client(url))
+    return agents.Agent("desk", model=model, tools=[agents.function_tool(report)])
+
+
+def google_adk(url):
+    def report() -> dict:
+        """Makes a report."""
+        return {"status": "Done", "file": types.Part.from_bytes(data=PDF, mime_type="application/pdf")}
+
+    return adk.Agent(name="desk", model=adk_model(url), tools=[report])
+
+
+BUILDERS = {
+    "langgraph": langgraph,
+    "langgraph in memory": lambda url: langgraph(url, checkpointer=InMemorySaver()),
+    "pydantic-ai": pydantic,
+    "openai-agents": openai_agents,
+    "google-adk": google_adk,
+}
+
+
+class ChoosyModel(StrictModel):
+    """Answers with `status` to any request that has the text `refused`."""
+
+    refused, status = "\0", 400
+
+    async def answer(self, http):
+        if self.refused in await http.text():
+            return error(self.status, "The model refuses this request.")
+        return await super().answer(http)
+
+    def has(self, text):
+        return text in json.dumps(self.requests[-1])
+
+
+@pytest.fixture
+async def model():
+    async with strict_model(ChoosyModel()) as model:
+        yield model
+
+
+@pytest.fixture(params=BUILDERS)
+async def thread(request, model, tmp_path):
+    async with served(lambda: BUILDERS[request.param](model.url), tmp_path) as thread:
+        yield thread
+
+
+async def stored_size(thread):
+    events = thread.app.store.replay(thread.id, file_bytes=False)
+    return sum([len(event.model_dump_json()) async for event in events])
+
+
+async def test_a_file_is_stored_once_and_reaches_the_model_after_a_restart(thread, model):
+    await thread.say(asking(attachment(PICTURE)))
+    await thread.restart()
+    assert (await thread.say("And now?")).output == "You said: And now?"
+    assert json.dumps(model.requests[-1]).count(b64(PICTURE)) == 1
+    assert await thread.app.store.files.bytes_of(None) == len(PICTURE) > await stored_size(thread)
+    assert b64(PICTURE) not in json.dumps(await thread.reload())
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+async def test_a_refused_file_fails_one_run_and_is_then_a_note(thread, model, is_first):
+    model.refused = b64(PICTURE)
+    if not is_first:
+        await thread.say(asking(attachment(picture(seed=1), "dog.png"), text="Good morning"))
+    failed = await thread.say(asking(attachment(PICTURE)))
+    assert (failed.code, "'cat.png'" in failed.events[-1]["message"]) == ("file_refused", True)
+    for _ in range(2):
+        assert (await thread.say("Never mind")).output == "You said: Never mind"
+        assert sum("'cat.png' was refused" in text for _, text in model.heard()) == 1
+        assert model.has(b64(picture(seed=1))) == (not is_first)
+        await thread.restart()
+
+
+@pytest.mark.parametrize(
+    "file",
+    [attachment("http://127.0.0.1:9/lease.pdf", "lease.pdf", "application/pdf"), attachment(PICTURE, "clip.mp4", "video/mp4")],
+    ids=["document at a url", "video"],
+)
+async def test_a_file_that_the_framework_cannot_take_does_not_lock_the_thread(thread, file):
+    await thread.say("Good morning")
+    reply = await thread.say(asking(file))
+    assert not reply.has_failed or file["metadata"]["filename"] in reply.events[-1]["message"]
+    assert [(await thread.say(text)).output for text in ("say One", "say Two")] == ["One", "Two"]
+
+
+async def test_a_passing_fault_drops_no_file(thread, model):
+    model.refused, model.status = b64(PICTURE), 429
+    assert (await thread.say(asking(attachment(PICTURE)))).code not in (None, "file_refused")
+    model.refused = "\0"
+    await thread.say("Try again")
+    assert model.has(b64(PICTURE))
+
+
+async def test_a_text_file_reaches_the_model_as_text(thread, model):
+    await thread.say(asking(attachment(b"fruit,count\npear,3\n", "stock.csv", "text/csv")))
+    assert "pear,3" in model.heard()[-1][1]
+
+
+async def test_a_tools_file_reaches_the_page_as_a_file_and_the_model_too(thread, model):
+    [result] = (await thread.say(call("report"))).of_type("TOOL_CALL_RESULT")
+    [file] = [part for part in result["content"] if part["type"] == "document"]
+    assert (await thread.http.get(file["source"]["value"])).content == PDF
+    assert model.has(b64(PDF))
+    assert await thread.app.store.files.bytes_of(None) == len(PDF)
+    history = await thread.app.store.history(thread.id)
+    assert [file.data for each in history for file in files_of(each.message)] == [b64(PDF)]
+
+
+async def test_a_tools_refused_file_does_not_lock_the_thread(thread, model):
+    model.refused = b64(PDF)
+    assert (await thread.say(call("report"))).code == "file_refused"
+    assert (await thread.say("say Fine")).output == "Fine"
+    assert model.has("was refused")
+
+
+async def test_the_file_of_a_pages_tool_reaches_the_model(thread, model):
+    [call_id] = (await thread.say(call("snapshot"), tools=[SNAPSHOT])).events[-1]["outcome"]["pendingToolCallIds"]
+    result = {"id": "r", "role": "tool", "toolCallId": call_id, "content": asking(attachment(PICTURE), text="Taken.")}
+    assert not (await thread.send(result, tools=[SNAPSHOT])).has_failed
+    assert model.has(b64(PICTURE))

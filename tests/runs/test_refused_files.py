@@ -1,0 +1,98 @@
+import json
+
+import pytest
+from aiohttp import web
+
+from agent_events.core import failures
+from agent_events.errors import AgentError
+from agent_events.events import InputMessage, LlmResponse, RunEnd, ToolResult
+from agent_events.history.session_state import Branch
+from agent_events.parts import File
+from agent_events.runs.refused_files import blame_files
+from agent_events.server import Upstream
+from agent_events.transforms import Hide
+from tests.support.files import asking, attachment, b64
+from tests.support.model import ANSWERS
+from tests.support.threads import reloaded, sent, user
+from tests.support.turns import sse
+
+OLD, NEW, SHEET = (File(data="QUJD", name=name) for name in ("old.png", "new.pdf", "sheet.csv"))
+ANSWERED = [InputMessage(parts=(OLD,)), LlmResponse(response_id="r", message_id="m", partial=False)]
+
+
+def said(status, message="No.", **fields):
+    return failures.from_provider({"message": message, **fields}, status=status)
+
+
+def raised(error):
+    return failures.from_agent_exception(error)
+
+
+def ended(error, *history):
+    branch = Branch()
+    for seq, message in enumerate(history, 1):
+        branch.add(seq, message)
+    return blame_files(RunEnd(outcome="failed", error=error), branch)
+
+
+def blamed(error, *history):
+    message = ended(error, *history).error.message
+    return [file.name for file in (OLD, NEW, SHEET) if repr(file.name) in message]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        said(400),
+        said(413),
+        said(500, "image input is not supported"),
+        said(404, "No endpoints found that support file input"),
+        raised(ValueError("Unsupported block")),
+        raised(RuntimeError("Unsupported binary content type: video/mp4")),
+    ],
+)
+def test_a_refusal_is_blamed_on_the_files_that_no_turn_has_taken_yet(error):
+    assert blamed(error, *ANSWERED, InputMessage(parts=(NEW, SHEET))) == ["new.pdf"]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        *(said(status, "Too many images") for status in (401, 403, 408, 429, 503)),
+        said(500),
+        said(404, "No such model"),
+        said(400, param="temperature"),
+        raised(ConnectionError("file server")),
+        raised(RuntimeError("A bug")),
+        raised(AgentError("No files today", code="guardrail")),
+        failures.WORKER_LOST,
+        failures.TRUNCATED,
+    ],
+)
+def test_any_other_fault_drops_no_file(error):
+    assert ended(error, InputMessage(parts=(NEW,))) == RunEnd(outcome="failed", error=error)
+
+
+def test_a_file_that_was_taken_before_is_blamed_only_if_the_error_speaks_of_one():
+    assert blamed(said(400), *ANSWERED, InputMessage()) == []
+    assert blamed(said(400, "Error while downloading the image"), *ANSWERED, InputMessage()) == ["old.png"]
+
+
+def test_the_error_does_not_name_a_file_that_is_hidden():
+    result, view = ToolResult(call_id="c", files=(NEW,)), Hide("tool-results")
+    view.feed(result)
+    [end] = view.feed(ended(said(400), result))
+    assert (end.error.code, "new.pdf" in end.error.message) == ("file_refused", False)
+
+
+@pytest.mark.parametrize("history", ["server", "client"])
+async def test_a_thread_goes_on_after_its_upstream_refuses_a_file(serve, model, history):
+    http = await serve(Upstream(model.url, model="m", dialect="engine"), history=history)
+    model.script = [web.json_response({"error": {"message": "No."}}, status=400), [sse(*ANSWERS)]]
+    question = user(asking(attachment(b"%PDF-1.4", "lease.pdf", "application/pdf")))
+    assert b"could not take 'lease.pdf'" in (await sent(http, question))["body"]
+    assert (await sent(http, question, user("Never mind")))["messages"][-1]["content"] == "It is sunny."
+    request = json.dumps(model.requests[-1].body)
+    assert "'lease.pdf' was refused" in request and b64(b"%PDF-1.4") not in request
+    url = (await reloaded(http))["messages"][0]["content"][1]["source"]["value"]
+    assert (await http.get(url)).content == b"%PDF-1.4"
