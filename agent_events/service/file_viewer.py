@@ -38,7 +38,8 @@ class FileViewer(Viewer):
         if digest is None or (self._may_change_files and digest not in self._stored):
             return file
         self.has_linked = True
-        url = self.signer.url(self.signer.link(digest, file.name, file.media_type))
+        signer = self.signer.renewed()  # a stream may outlast its first URLs
+        url = signer.url(signer.link(digest, file.name, file.media_type))
         return file.model_copy(update={"url": url, "data": None, "digest": None})
 
 

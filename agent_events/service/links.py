@@ -56,12 +56,16 @@ class Signer(NamedTuple):
     base_url: str
     owner: Scope
     """Whose files it makes links to."""
+    lifetime: int
     expires: int
 
     @classmethod
     def for_now(cls, secret: bytes, base_url: str, owner: Scope, lifetime: int) -> "Signer":
         period = max(lifetime // _PERIODS, 1)
-        return cls(secret, base_url, owner, (int(time.time()) // period + 1) * period + lifetime)
+        return cls(secret, base_url, owner, lifetime, (int(time.time()) // period + 1) * period + lifetime)
+
+    def renewed(self) -> "Signer":
+        return self.for_now(self.secret, self.base_url, self.owner, self.lifetime)
 
     def link(self, digest: str, name: str | None, media_type: str | None) -> Link:
         key = digest if self.owner is EVERYONE else file_id(self.owner, digest)

@@ -152,6 +152,8 @@ class Files:
                     if strict:
                         raise
                     logger.error("A file of the session %r cannot be read. %s", session_id, error)
+            if strict and digest not in contents:
+                raise StorageError(f"The session {session_id!r} was deleted while its files were read.")
         return Restorer(contents)
 
     async def restored(self, session_id: str, event: E, *, strict: bool = False) -> E:

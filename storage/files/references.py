@@ -30,7 +30,8 @@ def without_bytes(event: E, contents: Contents) -> E:
     """Returns the event with references in place of its files' bytes, which it adds to `contents`."""
     if isinstance(event, Checkpoint):
         return cast(E, _checkpoint_without_bytes(event, contents))
-    return with_files(event, lambda file: as_reference(file, contents))
+    # Only this function gives a file a digest. One that came with a digest could name someone else's file.
+    return with_files(event, lambda file: as_reference(file.model_copy(update={"digest": None}), contents))
 
 
 def as_reference(file: File, contents: Contents) -> File:

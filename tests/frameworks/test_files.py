@@ -2,74 +2,38 @@
 
 import json
 
-import agents
-import pydantic_ai
 import pytest
-from google import adk
-from google.genai import types
-from langchain.agents import create_agent
+from aiohttp import web
 from langgraph.checkpoint.memory import InMemorySaver
 
 from agent_events.core.attachments import files_of
+from tests.frameworks.desks import DESKS, PDF
 from tests.frameworks.strict_model import StrictModel, call, error, strict_model
-from tests.frameworks.support import adk_model, chat_openai, client, pydantic_model
 from tests.frameworks.thread import served
 from tests.support.files import asking, attachment, b64, picture
 
-PICTURE, PDF = picture(30_000), b"%PDF-1.4 " + picture(3000)
-SNAPSHOT = {"name": "snapshot", "description": "Photographs the page.", "parameters": {"type": "object", "properties": {}}}
-
-
-def langgraph(url, **options):
-    def report() -> list:
-        """Makes a report."""
-        file = {"type": "file", "base64": b64(PDF), "mime_type": "application/pdf", "filename": "r.pdf"}
-        return [{"type": "text", "text": "Done"}, file]
-
-    return create_agent(chat_openai(url), [report], **options)
-
-
-def pydantic(url):
-    def report() -> list:
-        """Makes a report."""
-        return ["Done", pydantic_ai.BinaryContent(PDF, media_type="application/pdf")]
-
-    return pydantic_ai.Agent(pydantic_model(url), tools=[report])
-
-
-def openai_agents(url):
-    def report() -> list:
-        """Makes a report."""
-        file = agents.ToolOutputFileContent(file_data=f"data:application/pdf;base64,{b64(PDF)}", filename="r.pdf")
-        return [agents.ToolOutputText(text="Done"), file]
-
-    model = agents.OpenAIChatCompletionsModel("scripted-model", client(url))
-    return agents.Agent("desk", model=model, tools=[agents.function_tool(report)])
-
-
-def google_adk(url):
-    def report() -> dict:
-        """Makes a report."""
-        return {"status": "Done", "file": types.Part.from_bytes(data=PDF, mime_type="application/pdf")}
-
-    return adk.Agent(name="desk", model=adk_model(url), tools=[report])
-
-
-BUILDERS = {
-    "langgraph": langgraph,
-    "langgraph in memory": lambda url: langgraph(url, checkpointer=InMemorySaver()),
-    "pydantic-ai": pydantic,
-    "openai-agents": openai_agents,
-    "google-adk": google_adk,
+PICTURE = picture(30_000)
+SNAPSHOT = {
+    "name": "snapshot",
+    "description": "Photographs the page.",
+    "parameters": {"type": "object", "properties": {}},
 }
+BUILDERS = DESKS | {"langgraph in memory": lambda url: DESKS["langgraph"](url, checkpointer=InMemorySaver())}
 
 
 class ChoosyModel(StrictModel):
     """Answers with `status` to any request that has the text `refused`."""
 
     refused, status = "\0", 400
+    was_fetched = False
 
     async def answer(self, http):
+        self.was_fetched |= http.method == "GET"
+        if http.path.endswith(
+            "/files"
+        ):  # ADK uploads a PDF first. With this id, the request shows the bytes.
+            fields = {"object": "file", "bytes": 1, "created_at": 1, "filename": "a", "purpose": "assistants"}
+            return web.json_response(fields | {"id": b64((await http.post())["file"].file.read())})
         if self.refused in await http.text():
             return error(self.status, "The model refuses this request.")
         return await super().answer(http)
@@ -112,22 +76,24 @@ async def test_a_refused_file_fails_one_run_and_is_then_a_note(thread, model, is
     failed = await thread.say(asking(attachment(PICTURE)))
     assert (failed.code, "'cat.png'" in failed.events[-1]["message"]) == ("file_refused", True)
     for _ in range(2):
-        assert (await thread.say("Never mind")).output == "You said: Never mind"
-        assert sum("'cat.png' was refused" in text for _, text in model.heard()) == 1
+        assert (await thread.say("Never mind")).output.endswith("Never mind")
+        assert sum("'cat.png' was refused" in text for role, text in model.heard() if role == "user") == 1
         assert model.has(b64(picture(seed=1))) == (not is_first)
         await thread.restart()
 
 
-@pytest.mark.parametrize(
-    "file",
-    [attachment("http://127.0.0.1:9/lease.pdf", "lease.pdf", "application/pdf"), attachment(PICTURE, "clip.mp4", "video/mp4")],
-    ids=["document at a url", "video"],
-)
-async def test_a_file_that_the_framework_cannot_take_does_not_lock_the_thread(thread, file):
+@pytest.mark.parametrize("name", ["lease.pdf", "clip.mp4"])
+async def test_a_file_that_the_framework_cannot_take_does_not_lock_the_thread(thread, model, name):
+    given = {
+        "lease.pdf": (f"{model.url}/lease.pdf", name, "application/pdf"),
+        "clip.mp4": (PICTURE, name, "video/mp4"),
+    }
     await thread.say("Good morning")
-    reply = await thread.say(asking(file))
-    assert not reply.has_failed or file["metadata"]["filename"] in reply.events[-1]["message"]
-    assert [(await thread.say(text)).output for text in ("say One", "say Two")] == ["One", "Two"]
+    reply = await thread.say(asking(attachment(*given[name])))
+    assert not reply.has_failed or name in reply.events[-1]["message"]
+    for text in ("Never mind the file", "Are you there?"):
+        assert (await thread.say(text)).output.endswith(text)
+    assert not model.was_fetched
 
 
 async def test_a_passing_fault_drops_no_file(thread, model):
@@ -161,7 +127,14 @@ async def test_a_tools_refused_file_does_not_lock_the_thread(thread, model):
 
 
 async def test_the_file_of_a_pages_tool_reaches_the_model(thread, model):
-    [call_id] = (await thread.say(call("snapshot"), tools=[SNAPSHOT])).events[-1]["outcome"]["pendingToolCallIds"]
-    result = {"id": "r", "role": "tool", "toolCallId": call_id, "content": asking(attachment(PICTURE), text="Taken.")}
+    [call_id] = (await thread.say(call("snapshot"), tools=[SNAPSHOT])).events[-1]["outcome"][
+        "pendingToolCallIds"
+    ]
+    result = {
+        "id": "r",
+        "role": "tool",
+        "toolCallId": call_id,
+        "content": asking(attachment(PICTURE), text="Taken."),
+    }
     assert not (await thread.send(result, tools=[SNAPSHOT])).has_failed
     assert model.has(b64(PICTURE))

@@ -9,7 +9,7 @@ from agent_events import EventBus
 from agent_events.core.attachments import files_of
 from agent_events.core.limits import MIB
 from agent_events.errors import StorageError
-from agent_events.events import Checkpoint, ToolResult
+from agent_events.events import Checkpoint, InputMessage, ToolResult
 from agent_events.parts import File
 from agent_events.storage import Store, WaitingMessage
 from agent_events.storage.files import rows
@@ -175,6 +175,15 @@ async def test_an_import_cannot_refer_to_a_file_that_it_lacks(store):
     lines[1]["event"]["parts"] = [reference.model_dump()]
     with pytest.raises(ValueError, match=r"Line 2 .* lacks the file's bytes"):
         await store.import_(map(json.dumps, lines), owner="bob")
+
+
+@in_one_place
+async def test_an_event_cannot_name_a_file_by_its_digest(store):
+    await show(store, "a")
+    [reference] = files_of((await store.history("a", file_bytes=False)).items[0].message)
+    async with EventBus(store).run("b", InputMessage(parts=(reference,)), owner="bob"):
+        pass
+    assert await first_file(store, "b", "bob") == reference.model_copy(update={"digest": None})
 
 
 @in_one_place
