@@ -319,6 +319,7 @@ class Answer(_PossibleInput):
     def approval(self) -> Approval:
         """Reads `{"approved": true}`, `true` or a plain yes. Whatever is unclear must not run the tool."""
         fields = self.payload if isinstance(self.payload, dict) else {"approved": self.payload}
+        fields = fields if "approved" in fields else _fields_of_decision(fields)
         said, reason, edited = fields.get("approved"), fields.get("reason"), fields.get("editedArgs")
         is_yes = said is True or (isinstance(said, str) and said.lower() in ("yes", "approve", "approved"))
         return Approval(
@@ -326,6 +327,20 @@ class Answer(_PossibleInput):
             reason if isinstance(reason, str) else None,
             edited if isinstance(edited, dict) else None,
         )
+
+
+def _fields_of_decision(fields: JsonObject) -> JsonObject:
+    """Reads a decision of LangChain's middleware, which pages that were written for LangGraph send."""
+    match fields:
+        case {"decisions": [dict() as decision]}:
+            return _fields_of_decision(decision)
+        case {"type": "approve"}:
+            return {"approved": True}
+        case {"type": "edit", "edited_action": {"args": arguments}}:
+            return {"approved": True, "editedArgs": arguments}
+        case {"type": "reject", "message": reason}:
+            return {"reason": reason}
+    return fields
 
 
 class Custom(Model):
