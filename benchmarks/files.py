@@ -1,7 +1,6 @@
 """What files cost in storage and in memory: `python -m benchmarks.files [RUNS]`."""
 
 import asyncio
-import json
 import logging
 import sqlite3
 import sys
@@ -53,7 +52,9 @@ async def stored_bytes(build, runs, attachments):
                 for content in [asking(*attachments)] + ["And now?"] * (runs // THREADS - 1):
                     if (await thread.say(content)).has_failed:
                         raise RuntimeError(f"A run failed: {thread.reply.events[-1]}")
-                reloads.append(json.dumps(await thread.reload()))
+                reloads.append((await thread.http.get(f"/ag-ui/threads/{thread.id}/events")).text)
+        if any(("/files/" in each) != bool(attachments) for each in reloads):
+            raise RuntimeError("A reload lacks the image's URL.")
         if model.images != len(attachments) * (runs // THREADS) * THREADS:
             raise RuntimeError(f"The model got the image in only {model.images} requests.")
         with closing(sqlite3.connect(folder / "sessions.db")) as database:

@@ -62,16 +62,25 @@ def _suspects(error: Failure, branch: Branch) -> dict[Place, File]:
     if (reason := _reason(error)) is None:
         return {}
     history = branch.history
-    answered = (at for at, each in enumerate(history, 1) if isinstance(each, LlmResponse) and not each.error)
+    answered = (at for at, each in enumerate(history, 1) if _is_answer(each))
     is_about_a_file = _ABOUT_A_FILE.search(reason) is not None
     is_invalid = isinstance(error.exception, ValueError | TypeError | NotImplementedError)
     found = {}
-    if is_about_a_file or error.status in _BAD_REQUEST or (error.status is None and is_invalid):
+    if (
+        is_about_a_file
+        or error.status in _BAD_REQUEST
+        or (error.code in _UNEXPECTED_EXCEPTIONS and is_invalid)
+    ):
         found = _files(history[max(answered, default=0) :], branch.refused_files)
     # A file that was taken before may be refused later, by another model or once its URL has expired.
     if not found and is_about_a_file and error.status in _BAD_REQUEST:
         found = _files(history, branch.refused_files)
     return {place: file for place, file in found.items() if not is_text(file)} or found
+
+
+def _is_answer(message: Message) -> bool:
+    """Tells a turn which shows that the model took all before it. It may have failed later on."""
+    return isinstance(message, LlmResponse) and bool(message.parts or not message.error)
 
 
 def _reason(error: Failure) -> str | None:

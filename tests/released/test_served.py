@@ -1,5 +1,6 @@
 """What a server of release 0.2 stored opens whole, from its database and from its export."""
 
+import base64
 import json
 from copy import deepcopy
 from itertools import groupby
@@ -51,6 +52,18 @@ async def test_its_threads_read_the_same(upgraded):
             question, *_, answer = (each.message for each in await upgraded.history(key))
             assert (question.parts[1].kind, answer.text) == ("file", "Second branch.")
             assert len(await upgraded.branches(key)) == 2
+
+
+async def test_its_files_are_stored_once_and_last_as_long_as_a_thread_has_them(upgraded):
+    *others, last = [key for key in SESSIONS if key.endswith(" chat")]
+    for key in others:
+        await upgraded.delete(key)
+    image = (await upgraded.history(last)).items[0].message.parts[1]
+    reference = (await upgraded.history(last, file_bytes=False)).items[0].message.parts[1]
+    assert reference.data is None
+    assert await upgraded.files.bytes_of("ann") == len(base64.b64decode(image.data))
+    await upgraded.delete(last)
+    assert await upgraded.files.bytes_of("ann") == 0
 
 
 async def test_its_forks_outlive_their_origins_and_go_on(upgraded):

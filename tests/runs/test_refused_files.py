@@ -4,10 +4,10 @@ import pytest
 from aiohttp import web
 
 from agent_events.core import failures
-from agent_events.errors import AgentError
+from agent_events.errors import AgentError, RequestError
 from agent_events.events import InputMessage, LlmResponse, RunEnd, ToolResult
 from agent_events.history.session_state import Branch
-from agent_events.parts import File
+from agent_events.parts import File, Text
 from agent_events.runs.refused_files import blame_files
 from agent_events.server import Upstream
 from agent_events.transforms import Hide
@@ -64,6 +64,7 @@ def test_a_refusal_is_blamed_on_the_files_that_no_turn_has_taken_yet(error):
         said(400, param="temperature"),
         raised(ConnectionError("file server")),
         raised(RuntimeError("A bug")),
+        raised(RequestError("A built-in tool cannot be forced.")),
         raised(AgentError("No files today", code="guardrail")),
         failures.WORKER_LOST,
         failures.TRUNCATED,
@@ -76,6 +77,27 @@ def test_any_other_fault_drops_no_file(error):
 def test_a_file_that_was_taken_before_is_blamed_only_if_the_error_speaks_of_one():
     assert blamed(said(400), *ANSWERED, InputMessage()) == []
     assert blamed(said(400, "Error while downloading the image"), *ANSWERED, InputMessage()) == ["old.png"]
+
+
+def test_a_turn_that_began_before_it_failed_has_taken_the_file():
+    error = raised(ValueError("Bad JSON"))
+    cut = ANSWERED[1].model_copy(update={"parts": (Text(text="Half"),), "error": error})
+    assert blamed(error, InputMessage(parts=(NEW,)), cut) == []
+
+
+@pytest.mark.parametrize("route", ["/vercel-ai", "/a2a/rest/message:send"])
+async def test_each_protocol_names_a_file_that_cannot_be_written_for_the_model(serve, model, route):
+    http, url = await serve(Upstream(model.url, model="m")), "data:video/mp4;base64,QUJD"
+    part = {"url": url, "mediaType": "video/mp4", "filename": "clip.mp4"}
+    body = (
+        {"id": "t", "messages": [{"id": "m", "role": "user", "parts": [part | {"type": "file"}]}]}
+        if route == "/vercel-ai"
+        else {"message": {"messageId": "m", "contextId": "t", "role": "ROLE_USER", "parts": [part]}}
+    )
+    assert (
+        "could not take 'clip.mp4'"
+        in (await http.post(route, json=body, headers={"a2a-version": "1.0"})).text
+    )
 
 
 def test_the_error_does_not_name_a_file_that_is_hidden():

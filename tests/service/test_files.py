@@ -1,5 +1,6 @@
 """Files through the routes: uploads, downloads, and URLs that come back in messages."""
 
+import asyncio
 import json
 import re
 import time
@@ -270,6 +271,15 @@ async def test_a_url_never_gives_what_the_view_keeps_back(start, view):
     for response in (live, *reloads):
         assert [(await fetch(http, url)).content for url in urls_in(response.text)] == [DATA]
         assert b64(b"The key is sk-secret.") not in response.text
+
+
+async def test_a_queued_run_gets_the_bytes_of_an_upload(start, agent):
+    http, ended = await start(), asyncio.Event()
+    http.app.bus.subscribe(lambda _, event: ended.set() if event.type == "run_end" else None)
+    body = run_input(user(asking(attachment(await upload(http)))))
+    assert (await http.post("/ag-ui", json=body, headers={"prefer": "respond-async"})).status_code == 202
+    await asyncio.wait_for(ended.wait(), 30)
+    assert [file.data for file in agent.files] == [b64(DATA)]
 
 
 async def test_a_mounted_app_with_few_routes_still_serves_its_files(serve, agent, tmp_path):
