@@ -10,7 +10,9 @@ from agents import ToolGuardrailFunctionOutput as ToolVerdict
 
 from agent_events.agents import OpenAiAgent
 from agent_events.core.ids import new_id
+from agent_events.server import App
 from agent_events.testing import Script
+from tests.frameworks.chat import chatting
 from tests.frameworks.openai_agents.support import agent, everything, serving, tool, verdict
 from tests.frameworks.parity import YES
 from tests.frameworks.strict_model import StrictModel, call
@@ -248,3 +250,16 @@ async def test_an_answer_that_got_no_verdict_is_gone(tmp_path, fault):
             await thread.stop()
         await asked
         assert "SECRET" not in await everything(thread, world)
+
+
+async def test_the_official_client_drops_what_was_refused(tmp_path):
+    def make_app(shop):
+        desk = agent(shop, input_guardrails=[input_guardrail()], output_guardrails=[OUTPUT_GUARDRAIL])
+        return App(desk, tmp_path / "sessions.db")
+
+    async with chatting(make_app, tmp_path) as chat:
+        chat.model.script = Indiscreet().script
+        assert [(await chat.send(said))["code"] for said in ("SECRET", "say hush")] == ["guardrail"] * 2
+        assert [message["content"] for message in chat.shown] == ["say hush"]
+        await chat.says("Hello")
+        assert chat.model.heard() == [("user", "say hush"), ("user", "Hello")]
