@@ -1,4 +1,4 @@
-"""What files cost in storage and in memory: `python -m benchmarks.files [RUNS]`."""
+"""What files cost in storage and in memory: `python -m benchmarks.files [RUNS [FRAMEWORK...]]`."""
 
 import asyncio
 import logging
@@ -62,9 +62,11 @@ async def stored_bytes(build, runs, attachments):
         return (folder / "sessions.db").stat().st_size, max(map(len, reloads))
 
 
-async def storage(runs):
+async def storage(runs=300, *names):
+    runs = int(runs)
     print(f"A 3 MB image in {THREADS} threads over {runs} runs, beyond the same runs without it:")
-    for name, build in DESKS.items():
+    for name in names or DESKS:
+        build = DESKS[name]
         without, short = await stored_bytes(build, runs, [])
         size, long = await stored_bytes(build, runs, [attachment(IMAGE)])
         print(
@@ -107,4 +109,4 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     asyncio.run(memory())
-    asyncio.run(storage(int(sys.argv[1]) if sys.argv[1:] else 300))
+    asyncio.run(storage(*sys.argv[1:]))

@@ -83,9 +83,8 @@ class ClientFiles:
             raise Refusal(
                 403, "url_expired", "The file's URL has expired. Load the thread again for a new one."
             )
-        file = await self._files.find(link.key, owner=self._audience.scope) or await self._files.find(
-            link.key
-        )
+        own = await self._files.find(link.key, owner=self._audience.scope)
+        file = own or await self._files.find(link.key)
         if file is None or not await self._may_read(file):
             raise _not_found()
         labels = File(name=link.name, media_type=link.type)
@@ -141,6 +140,7 @@ class _Intake:
         self._audience = audience
         self._files = audience.store.files
         self._policy = audience.policy
+        self._signer = audience.signer()
         self._thread_id = thread_id
         self._base64: dict[str, str] = {}
         """That of the stored files that were named, by digest."""
@@ -152,7 +152,7 @@ class _Intake:
         taken: list[File | Text] = []
         for file in files_of(message):
             try:
-                link = Link.read(file.url or "") if file.data is None else None
+                link = self._signer.own_link(file.url or "") if file.data is None else None
                 taken.append(await (self._named(file, link) if link else self._inline(file)))
             except Refusal as refusal:
                 if is_last:
@@ -163,10 +163,7 @@ class _Intake:
 
     async def _named(self, file: File, link: Link) -> File:
         """Reads the file of a URL of ours. It may have expired, since a client keeps it in its messages."""
-        if (
-            not self._audience.signer().has_signed(link)
-            or (stored := await self._reachable(link.key)) is None
-        ):
+        if not self._signer.has_signed(link) or (stored := await self._reachable(link.key)) is None:
             raise _not_found()
         self._room_in_message -= stored.size
         if self._room_in_message < 0:

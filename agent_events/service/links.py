@@ -33,7 +33,7 @@ class Link(NamedTuple):
 
     @classmethod
     def read(cls, url: str) -> "Link | None":
-        """Reads a URL of ours, whatever its host, since a server may have several names."""
+        """Reads a URL of our form, whatever its host, since a server may have several names."""
         if (found := _URL.fullmatch(url)) is None:
             return None
         query = dict(parse_qsl(found[2] or ""))
@@ -76,6 +76,13 @@ class Signer(NamedTuple):
     def url(self, link: Link) -> str:
         query = {name: value for name, value in link._asdict().items() if value and name != "key"}
         return f"{self.base_url}{ROUTE}/{link.file_id}?{urlencode(query, quote_via=quote)}"
+
+    def own_link(self, url: str) -> Link | None:
+        """Reads a URL that we signed or that names this server, and not one of another like ours."""
+        link = Link.read(url)
+        return (
+            link if link and (self.has_signed(link) or url.startswith(("/", self.base_url + ROUTE))) else None
+        )
 
     def has_signed(self, link: Link) -> bool:
         return hmac.compare_digest(ascii(link.signature), ascii(self._signature(link)))

@@ -189,6 +189,12 @@ async def test_a_url_of_another_site_is_passed_on_and_never_fetched(start, agent
     assert ([file.url for file in agent.files], model.requests) == ([f"{model.url}/files/cat.png"], [])
 
 
+async def test_the_url_of_another_server_like_ours_is_passed_on(start, agent, tmp_path):
+    url = await upload(await start(db=tmp_path / "other.db"))
+    await sent(await start(), user(asking(attachment(url))))
+    assert [(file.url, file.data) for file in agent.files] == [(url, None)]
+
+
 async def test_limits_refuse_a_file_but_do_not_lock_a_client_that_sends_it_again(start, agent):
     http = await start(max_file=4000, max_owner_files=7000, max_body=3000 * 2)
 

@@ -8,16 +8,22 @@ from pydantic_core import to_json
 
 from agent_events import events
 from agent_events.core.json import as_text
+from agent_events.core.media import media_type
 from agent_events.events import Data, Event, Interrupt, ToolResult
-from agent_events.parts import Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
+from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
 
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """The types of file that a page shows. SVG is not among them, since it can hold a script."""
 
 _CHARACTERS_A_KIND = 20_000
 _SHORTEST_EXCERPT = 300
 _CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
 _WEB_ADDRESS = re.compile(r"https?://[^\x00-\x20]{1,2000}", re.IGNORECASE | re.ASCII)
+
+
+def image_type(file: File) -> str | None:
+    """Returns the type of a stored file that a page may show."""
+    return kind if file.data and (kind := media_type(file)) in _IMAGE_TYPES else None
 
 
 def pieces_of(entry: Event) -> tuple[Event | Part, ...]:

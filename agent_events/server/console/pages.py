@@ -201,7 +201,7 @@ def _file(file: File) -> Response:
         data = base64.urlsafe_b64decode(file.data + "==")  # reads either alphabet
     except ValueError:
         raise NotFoundError("What is stored of this file is not base64.") from None
-    if file.media_type in content.IMAGE_TYPES:
-        return Response(data, media_type=file.media_type)
+    if image_type := content.image_type(file):
+        return Response(data, media_type=image_type)
     disposition = f"attachment; filename*=UTF-8''{quote(content.label(file.name or 'file'), safe='')}"
     return Response(data, headers={"Content-Disposition": disposition}, media_type="application/octet-stream")
