@@ -283,8 +283,11 @@ class RunSpan:
         return _Attached(context.set_value(_REQUEST_KEY, now.get(_REQUEST_KEY), self._context))
 
     def end(self, end: RunEnd) -> None:
-        self._span.set_attribute("agent_events.outcome", end.outcome)
-        _mark_failed(self._span, end.error)
+        if end.error and end.error.code == "reconnect":  # the run has not ended, and another worker has it
+            self._span.set_attribute("agent_events.outcome", "moved")
+        else:
+            self._span.set_attribute("agent_events.outcome", end.outcome)
+            _mark_failed(self._span, end.error)
         self._span.end()
 
 

@@ -20,6 +20,11 @@ def available(value: Any) -> Any:
     return value
 
 
+def whole(props: Any) -> Any:
+    """Returns props to pass on, unless any of them is missing."""
+    return dict(props) if isinstance(props, PartlyStored) else available(props)
+
+
 class PartlyStored(dict[str, Any]):
     """A dict that raises for every read which would reach an `Unstored` value."""
 

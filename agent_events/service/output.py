@@ -49,6 +49,7 @@ class Output:
         self.thread_id = thread_id
         self.cursor: str | None = None
         """That of the last event written."""
+        self._shows_waiting = False
         self._audience = audience
         self._protocol = protocol
         self.begin(protocol.encoder())
@@ -57,7 +58,8 @@ class Output:
         """Starts anew, for another run. The encoder shows the messages `waiting`."""
         self._encoder, self._viewer = encoder, self._audience.viewer()
         self._has_sent = self._is_outdated = False
-        self._shows_waiting, self._is_opening = bool(waiting), False
+        self._shows_waiting |= bool(waiting)
+        self._is_opening = False
         self._open_turns: set[str] = set()
 
     def encoded(self, event: Event) -> list[bytes]:

@@ -144,8 +144,8 @@ class Runner:
             return True
         except SessionBusy:
             raise
-        except NotFoundError:  # it was withdrawn, or another worker was faster
-            return False
+        except NotFoundError as error:  # it was withdrawn, or another worker was faster
+            raise NotYet from error
         except (ConflictError, RequestError) as error:
             logger.warning("The waiting message of the run %r was dropped. %s", work.run_id, error)
             await self._store.inbox.remove(job.session_id, [work.run_id])

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from agent_events.core.ids import new_id
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.storage.db import threads
-from agent_events.storage.db.database import RUN_READS, Database
+from agent_events.storage.db.database import READS, RUN_READS, Database
 from agent_events.storage.db.schema import check_name
 from agent_events.storage.db.threads import Name
 from agent_events.storage.files.files import Files
@@ -24,6 +24,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Statement = Callable[Concatenate[sa.Connection, Database, P], T]
 
+_FOR_RUNS = (messages.next_work, messages.has_steering)
+"""The reads that a run waits for, which a flood of requests must not hold up."""
 _LOOK_AGAIN_SECONDS = 1
 """Where there are no notifications, a poll does not show that a message was withdrawn."""
 
@@ -37,7 +39,7 @@ class _Rows:
         database = self._database
         return await database.read(
             lambda connection: statement(connection, database, *args, **kwargs),
-            lane=RUN_READS,
+            lane=RUN_READS if statement in _FOR_RUNS else READS,
             retry_seconds=database.settings.commit_timeout,
         )
 

@@ -76,7 +76,8 @@ async def test_a_withdrawn_message_never_runs_and_its_request_is_told(worker, ro
     http, release = await busy(worker)
     body = await send(http, user("Never"), runId="r", forwardedProps={"onBusy": "queue"})
     assert [(await http.delete(f"{route}/waiting/r")).status_code for _ in range(2)] == [204, 404]
-    assert events_in(await body)[-1]["outcome"] == {"type": "cancelled"}
+    end = events_in(await body)[-1]
+    assert (end["outcome"], end["metadata"]) == ({"type": "cancelled"}, {"reason": "withdrawn"})
     await http.app.submit("t", "Later")
     release()
     await ended(http.store, 2)

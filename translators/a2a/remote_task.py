@@ -6,6 +6,7 @@ from agent_events.core.ids import new_id
 from agent_events.core.json import as_text
 from agent_events.events import Answer, InputMessage, Message, ToolResult
 from agent_events.parts import File
+from agent_events.runs.unstored import whole
 from agent_events.translators.a2a import parts
 from agent_events.translators.a2a.decoder.decoder import QUESTION_PREFIX
 from agent_events.translators.a2a.decoder.frames import (
@@ -88,7 +89,7 @@ class RemoteTask:
             "context": [entry.model_dump() for entry in request.context] or None,
             "state": request.state or None,
         }
-        props = request.props if isinstance(request.props, dict) else {}
+        props = whole(request.props) if isinstance(request.props, dict) else {}
         return without_nulls(
             {
                 "messageId": new_id(),

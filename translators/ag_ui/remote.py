@@ -9,6 +9,7 @@ from agent_events.core.json import dump
 from agent_events.events import Answer, InputMessage, LlmResponse, Message, ToolResult
 from agent_events.http.client import HttpClient
 from agent_events.parts import Reasoning, Signature, Text, ToolCall
+from agent_events.runs.unstored import whole
 from agent_events.translators.ag_ui.content import input_message
 from agent_events.translators.ag_ui.decoder.events import LEGACY_INTERRUPT, outcome_of
 from agent_events.translators.ag_ui.decoder.turns import ISSUER
@@ -49,7 +50,7 @@ class AgUiRemote:
             ],
             "context": request.context,
             "state": {} if request.state is None else request.state,
-            "forwardedProps": {} if request.props is None else request.props,
+            "forwardedProps": {} if request.props is None else whole(request.props),
         } | ({"resume": list(map(_resume_entry, answers))} if answers else {})
         return await run.turn(self._events(exchange, body), source="ag-ui")
 

@@ -189,8 +189,9 @@ class AgUiTranslator(RunTranslator[Any]):
         if end.outcome == "failed":
             error = end.error or TRUNCATED
             return ag.RunErrorEvent(message=error.message, code=error.code, usage=usage)
+        metadata = {"reason": end.reason} if end.reason else None
         return ag.RunFinishedEvent(
-            **self._ids, outcome=self._finished_as(end), result=end.result, usage=usage
+            **self._ids, outcome=self._finished_as(end), result=end.result, usage=usage, metadata=metadata
         )
 
     def _finished_as(self, end: RunEnd) -> Any:

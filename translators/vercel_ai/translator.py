@@ -188,7 +188,7 @@ class VercelAiTranslator(RunTranslator[Chunk]):
         if error:
             return [*chunks, chunk("error", errorText=error.message), chunk("finish", finishReason="error")]
         if end.outcome == "cancelled":
-            return [*chunks, chunk("abort")]
+            return [*chunks, chunk("abort", **without_nulls({"reason": end.reason}))]
         return [*chunks, chunk("finish", finishReason=self._finish_reason)]
 
 
