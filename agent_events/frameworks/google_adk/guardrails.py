@@ -68,13 +68,14 @@ class Guardrails:
         return changed or content
 
     async def passed(self, message: InputMessage) -> types.Content | None:
-        """Screens an earlier message of the user's. One that is refused must not block those after it."""
+        """Screens an earlier message of the user's. One that does not pass must not block the rest."""
         try:
             return await self.screened(as_content(message), message)
         except RuntimeError as error:
             if stage_of(error) is None:
                 raise
-            await self._run.publish(Revision(message_id=message.message_id))
+            if _refusal_in(error):
+                await self._run.publish(Revision(message_id=message.message_id))
             return None
 
     async def _revise(self, message: Given, content: Any) -> None:
@@ -110,7 +111,7 @@ class Guardrails:
 
     def explained(self, error: Exception) -> BaseException:
         """Returns the error that the run fails with, which names a guardrail or the turn limit."""
-        self._refused = stage_of(error)
+        self._refused = _refusal_in(error)
         for cause in causes(error):
             if isinstance(cause, AgentError):
                 return cause
@@ -149,6 +150,14 @@ class Guardrails:
             if self._invocation_id:  # so the session has the message
                 await self._memory.add(_rewind(self._invocation_id))
             await self._run.publish(Revision(message_id=self.message.message_id))
+
+
+def _refusal_in(error: Exception) -> Stage | None:
+    """Tells what was refused. Of the errors that ADK wraps around a plugin's, the plugin's own counts."""
+    raised = next(
+        (each for each in causes(error) if not (type(each) is RuntimeError and each.__cause__)), error
+    )
+    return None if refusals.is_fault(raised) else stage_of(error)
 
 
 def _rewind(invocation_id: str) -> Event:

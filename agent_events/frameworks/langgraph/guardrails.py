@@ -4,7 +4,6 @@ LangChain has no exception for that. A guardrail is a middleware that raises, or
 model has seen the user's message.
 """
 
-import re
 from collections.abc import Sequence
 from traceback import walk_tb
 from typing import Any, NamedTuple
@@ -14,25 +13,12 @@ from agent_events.frameworks.langgraph.decoder.frames import Origin, fields_of, 
 from agent_events.frameworks.langgraph.decoder.revisions import newest
 from agent_events.frameworks.langgraph.internals import MODEL_CALLS, TOOL_CALLS
 from agent_events.frameworks.shared.decoder import is_from, raised_in
-from agent_events.frameworks.shared.refusals import guardrail, turn_limit
+from agent_events.frameworks.shared.refusals import guardrail, is_fault, turn_limit
 
 WITHHELD = "[A guardrail withheld this.]"
 
 _LIMITS = ("GraphRecursionError", "ModelCallLimitExceededError", "ToolCallLimitExceededError")
 _NO_GUARDRAILS = ("HumanInTheLoopMiddleware.", "ModelCallLimitMiddleware.")
-# A middleware that raises one of these has a fault or an outage. It has judged nothing.
-_FAULTS = (
-    ArithmeticError,
-    AttributeError,
-    ImportError,
-    LookupError,
-    NameError,
-    NotImplementedError,
-    TypeError,
-)
-_OUTAGE = re.compile(
-    r"API|Client|Connect|Database|FileNotFound|HTTP|Operational|RequestException|Storage|Timeout"
-)
 
 
 class Refusal(NamedTuple):
@@ -74,9 +60,9 @@ class NodeError(NamedTuple):
 
 def is_refusal(error: BaseException) -> bool:
     """Tells whether an exception from an agent's node is a middleware's verdict, and not a failure."""
-    if isinstance(error, _FAULTS) or type(error).__name__ in _LIMITS or not isinstance(error, Exception):
+    if is_fault(error) or type(error).__name__ in _LIMITS or not isinstance(error, Exception):
         return False
-    if is_from("langgraph", error) or any(_OUTAGE.search(kind.__name__) for kind in type(error).__mro__):
+    if is_from("langgraph", error):
         return False
     inner = {*MODEL_CALLS.values(), *TOOL_CALLS}
     is_inner = any(frame.f_code.co_name in inner for frame, _ in walk_tb(error.__traceback__))

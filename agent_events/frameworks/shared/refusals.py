@@ -1,6 +1,26 @@
 """The errors with which an adapter fails a run for a cause that the user may be told."""
 
+import re
+
 from agent_events.errors import AgentError
+
+_FAULTS = (
+    ArithmeticError,
+    AttributeError,
+    ImportError,
+    LookupError,
+    NameError,
+    NotImplementedError,
+    TypeError,
+)
+_OUTAGE = re.compile(
+    r"API|Client|Connect|Database|FileNotFound|HTTP|Operational|RequestException|Storage|Timeout"
+)
+
+
+def is_fault(error: BaseException) -> bool:
+    """Tells a bug or an outage. A guardrail that raises one has judged nothing."""
+    return isinstance(error, _FAULTS) or any(_OUTAGE.search(kind.__name__) for kind in type(error).__mro__)
 
 
 def guardrail() -> AgentError:

@@ -85,6 +85,22 @@ async def test_a_refused_message_leaves_the_thread_which_goes_on(name, tmp_path)
     assert "Hello" in model.heard
 
 
+async def test_a_plugins_outage_is_no_refusal_and_its_message_is_screened_later(tmp_path):
+    outages = [ConnectionError()]
+
+    def check(user_message, **_):
+        if outages:
+            raise outages.pop()
+        return masked(user_message)
+
+    model = Model()
+    async with served(lambda: guarded(model, "on_user_message_callback", check), tmp_path) as thread:
+        assert (await thread.say("Card 4111")).code == "agent_error"
+        await thread.say("Hello?")
+        assert (await shown(thread))[0] == ("user", "Card ####")
+    assert ("4111" in model.heard, "Card ####" in model.heard) == (False, True)
+
+
 async def test_a_guardrail_may_give_its_own_reason(tmp_path):
     app = guarded(
         Model(), "on_user_message_callback", lambda user_message, **_: refuse(user_message, AgentError)
