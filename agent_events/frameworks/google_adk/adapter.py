@@ -17,7 +17,7 @@ class GoogleAdkAgent(FrameworkAgent):
     or its fields.
     """
 
-    releases = (Releases("google-adk", "2.17", "3"),)
+    releases = (Releases("google-adk", "2.16", "3"),)
     _source = "google-adk"
     _content_keys = ("args", "response", "state_delta", "output", "custom_metadata", "set_model_response")
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from google.adk.events import Event
+from google.adk.workflow import Workflow
 from google.genai import types
 
 from agent_events.core.ids import new_id
@@ -24,6 +25,9 @@ class CatchUp:
         self._memory = memory
         self._root = root
         self._guardrails = guardrails
+        # A new invocation would start a sequence or workflow over, so a message that steers one joins it.
+        has_stages = isinstance(root, Workflow) or bool(unfinished_leaders(root, memory.invocation))
+        self._keeps_invocation = memory.is_of_this_run and has_stages
         self._open = open_calls(memory.events)
         self._clients = left_to_the_client(memory.events)
 
@@ -40,7 +44,8 @@ class CatchUp:
         for result in given.values():
             await self._add_responses(await self._guardrails.screened(as_responses([result]), result))
         messages = new[len(closing) :]
-        if messages and isinstance(last := messages[-1], InputMessage) and last.role == "user":
+        last = messages[-1] if messages else None
+        if isinstance(last, InputMessage) and last.role == "user" and not self._keeps_invocation:
             await self._add_messages(messages[:-1])
             if (events := self._memory.events) and events[-1].get_function_responses():
                 await self._mark_as_cut(events[-1])
@@ -136,7 +141,8 @@ class CatchUp:
                 author = message.author if find_node(self._root, message.author) else self._root.name
                 event = Event(author=author, content=as_content(message))
             elif content := await self._guardrails.passed(message):
-                event, invocation_id = Event(author="user", content=content), new_id()
+                event = Event(author="user", content=content)
+                invocation_id = invocation_id if self._keeps_invocation else new_id()
             else:
                 continue
             event.invocation_id = invocation_id

@@ -67,7 +67,7 @@ class Invocation:
         run = self._conversation.run
         if run.attempt > 1:
             unsaved = run.history[run.checkpoint.messages if run.checkpoint else 0 :]
-            has_begun = all(message.role != "user" for message in unsaved)
+            has_begun = self._memory.is_of_this_run or all(message.role != "user" for message in unsaved)
             events = self._memory.invocation if has_begun else []
             was_at_rest = has_begun and self._conversation.ids.get("is_at_rest", False)
             for name in cut_nodes(self._root, events, was_at_rest=was_at_rest):

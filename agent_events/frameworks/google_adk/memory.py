@@ -36,6 +36,8 @@ class Memory:
         """ADK makes one event of a turn's results, once it has them all."""
         self.restored = len(session.events)
         """How many of the events are from before this run."""
+        self.is_of_this_run = conversation.ids.get("run") == conversation.run.run_id
+        """Whether the run goes on from its own step: on another worker, or with a message that steers it."""
         self._conversation = conversation
         self._runner = runner
         self._keeper = keeper
@@ -89,7 +91,11 @@ class Memory:
         """Commits the memory. Only with `may_stop` may another worker take over here."""
         self._committed_events = len(self.events)
         self._saved["early_results"] = [event_as_json(event) for event in self.early_results]
-        await self._conversation.save(self._saved, self._ids | {"is_at_rest": is_at_rest}, may_stop=may_stop)
+        await self._conversation.save(
+            self._saved,
+            self._ids | {"run": self._conversation.run.run_id, "is_at_rest": is_at_rest},
+            may_stop=may_stop,
+        )
 
     async def save_changes(self) -> None:
         if len(self.events) > self._committed_events:

@@ -11,11 +11,11 @@ from google.adk.plugins import BasePlugin
 from google.adk.tools import AgentTool
 
 from agent_events.frameworks.google_adk import questions
-from agent_events.frameworks.google_adk.calls import open_calls
 from agent_events.frameworks.google_adk.decoder import tool_calls_around
 from agent_events.frameworks.google_adk.guardrails import Guardrails
 from agent_events.frameworks.google_adk.internals import cancel_late_nodes
 from agent_events.frameworks.google_adk.memory import Memory
+from agent_events.frameworks.google_adk.resumption import Resumption
 from agent_events.frameworks.google_adk.tools import ClientTool, ToolWork
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.decoder import is_from
@@ -35,7 +35,7 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         self._guardrails = guardrails
         self._tools = tools
         self._nested_requests: dict[str, tuple[Any, float]] = {}
-        self._reached: set[tuple[str, str | None]] = set()
+        self._resumption = Resumption(memory, conversation.run.repeatable)
         self._client_tools: dict[str, Any] = {}
 
     def _is_nested(self, context: Any) -> bool:
@@ -45,7 +45,7 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         cancel_late_nodes(invocation_context, lambda: self._conversation.run.is_stopping)
         if not self._is_nested(invocation_context):
             await self._guardrails.begin(invocation_context)
-            _restore_positions(invocation_context)
+            self._resumption.restore_positions(invocation_context)
 
     async def after_run_callback(self, *, invocation_context: Any) -> None:
         if not self._is_nested(invocation_context):
@@ -55,43 +55,18 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         if not isinstance(agent, LlmAgent):
             return
         for toolset in agent.tools:
-            if is_from(
-                "ag_ui_adk", toolset
-            ):  # a placeholder for the client's tools, which raises if it is used
+            # That adapter's placeholder for the client's tools raises if it is used.
+            if is_from("ag_ui_adk", toolset):
                 toolset.get_tools = _no_tools
                 self._client_tools[agent.name] = toolset.tool_filter
         if not self._is_nested(callback_context):
-            self._put_input_first(callback_context.session.events)
-            self._put_repeated_calls_last(callback_context)
-
-    def _put_input_first(self, events: list[Event]) -> None:
-        """Moves a node's input before the work that it had done, or its model would begin all over."""
-        given, path = events[-1], events[-1].node_info.path
-        if given.author == "user" and path and not given.get_function_responses():
-            restored, current = (
-                self._memory.events[: self._memory.restored],
-                self._memory.events[-1].invocation_id,
-            )
-            earlier = {event.id for event in restored if event.invocation_id == current}
-            own = (at for at, each in enumerate(events) if each.id in earlier and each.node_info.path == path)
-            if (first := next(own, None)) is not None:
-                events.insert(first, events.pop())
-
-    def _put_repeated_calls_last(self, context: Any) -> None:
-        """ADK runs a turn that has no results again only if nothing has come after it."""
-        events, repeatable = context.session.events, self._conversation.run.repeatable
-        waiting = open_calls(events) if repeatable else {}
-        for call, event in waiting.values():
-            is_untouched = all(each.id in waiting for each in event.get_function_calls())
-            if event.author == context.agent_name and call.name in repeatable and is_untouched:
-                events.remove(event)
-                events.append(event)
+            self._resumption.arrange_events(agent, callback_context.get_invocation_context())
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> LlmResponse | None:
         context, conversation, tools = callback_context, self._conversation, llm_request.tools_dict
         is_nested = self._is_nested(context)
         if not is_nested:
-            if self._had_answered(context):
+            if self._resumption.had_answered(context):
                 return LlmResponse()
             await self._memory.step()
         await conversation.before_turn()
@@ -102,25 +77,13 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
             self._nested_requests[context.session.id] = llm_request, time.perf_counter()
             return None
         self.model_requests[context.agent_name, context.branch] = llm_request
+        self._resumption.add_steering(context.agent_name, llm_request.contents)
         if not tool_calls_around(context):  # the client is shown no call of a subagent's to run
             offered = [ClientTool(tool) for tool in conversation.tools if tool.name not in tools]
             llm_request.append_tools([tool for tool in offered if self._is_wanted(tool, context)])
         if conversation.instructions:
             llm_request.append_instructions([conversation.instructions])
         return None
-
-    def _had_answered(self, context: Any) -> bool:
-        """Tells an agent whose worker was lost after its answer, before ADK had noted its end."""
-        if (speaker := (context.agent_name, context.branch)) in self._reached:
-            return False
-        self._reached.add(speaker)
-        for event in reversed(self._memory.events):
-            if event.invocation_id != context.invocation_id or event.actions.agent_state:
-                break
-            if event.content and (event.branch == context.branch or event.author == "user"):
-                has_tools = event.get_function_calls() or event.get_function_responses()
-                return event.author == context.agent_name and not has_tools and event.is_final_response()
-        return False
 
     def _is_wanted(self, tool: ClientTool, context: Any) -> bool:
         wanted = self._client_tools.get(context.agent_name)
@@ -190,17 +153,6 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
             [shown], source="google-adk", started_at=started_at, model=request and request.model
         )
         return changed or event  # so that ADK does not ask the plugins again
-
-
-def _restore_positions(context: Any) -> None:
-    """Tells each sequence and loop below a node where it was. ADK does that only for a root."""
-    for event in context.session.events:
-        if event.invocation_id == context.invocation_id and event.node_info.path:
-            if event.actions.agent_state is not None:
-                context.agent_states[event.author] = event.actions.agent_state
-                context.end_of_agents[event.author] = False
-            elif event.actions.end_of_agent:
-                context.set_agent_state(event.author, end_of_agent=True)
 
 
 def _set_fields(event: Event) -> dict[str, Any]:

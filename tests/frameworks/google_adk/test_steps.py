@@ -14,6 +14,7 @@ from agent_events.agents import GoogleAdkAgent
 from agent_events.events import Answer
 from agent_events.storage import Store
 from tests.frameworks.google_adk.support import SHAPES, Model, once
+from tests.frameworks.thread import served
 
 
 class Workers:
@@ -215,3 +216,37 @@ async def test_a_nodes_error_fails_the_run(is_raised, tmp_path):
 
     workers = Workers(lambda: Workflow(name="job", edges=[("START", broken)]), tmp_path)
     assert (await workers.first()).outcome == "failed"
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+async def test_a_message_that_steers_reaches_the_agent_at_work_and_starts_nothing_over(shape, tmp_path):
+    is_paying, may_end, ran = asyncio.Event(), asyncio.Event(), []
+
+    async def pay():
+        """Pays."""
+        ran.append("pay")
+        is_paying.set()
+        await may_end.wait()
+        return "Paid"
+
+    first, last = Model(reply=lambda _: "First."), Model(reply=lambda _: "Last.")
+    payer = Model(reply=lambda _: "Done." if "Paid" in payer.heard else [("pay", {})])
+
+    def build():
+        second = Agent(name="two", model=payer, tools=[pay])
+        return SHAPES[shape](Agent(name="one", model=first), second, Agent(name="three", model=last))
+
+    async with served(build, tmp_path, on_busy="steer") as thread:
+        saying = asyncio.create_task(thread.say("Go"))
+        await is_paying.wait()
+        body = {
+            "threadId": thread.id,
+            "runId": "r2",
+            "messages": [{"id": "u2", "role": "user", "content": "Hurry"}],
+        }
+        async with thread.http.stream("POST", "/ag-ui", json=body) as response:
+            may_end.set()
+            await response.aread()
+        assert (await saying).output == "Last."
+    assert (payer.heard.count("Hurry"), ran) == (1, ["pay"])
+    assert [len(model.requests) for model in (first, payer, last)] == [1, 2, 1]
