@@ -601,13 +601,12 @@ async def test_what_a_run_stores_does_not_grow_with_a_graph_of_agents(serve, llm
 
 
 @pytest.mark.parametrize("checkpointer", ["sqlite"])
-async def test_forgetting_a_thread_empties_the_checkpointer(work):
-    async def forgets(run, agent):
-        await agent(run)
-        assert list(graph.checkpointer.list(None))
-        for _ in range(2):
-            await agent.forget(run.session_id, None, [each.ids for each in run.checkpoints])
-
+async def test_deleting_a_thread_empties_the_checkpointer(serve):
     graph = line(("inner", line(noting([], "a"))))
-    assert (await work(graph, forgets)).end.outcome == "completed"
-    assert list(graph.checkpointer.list(None)) == []
+    async with serve(graph) as thread:
+        await thread.say("My secret")
+        assert list(graph.checkpointer.list(None))
+        await thread.http.delete(f"/ag-ui/threads/{thread.id}")
+        async with asyncio.timeout(30):
+            while list(graph.checkpointer.list(None)):
+                await asyncio.sleep(0.01)
