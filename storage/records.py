@@ -89,6 +89,23 @@ class StoredRun(Model):
     attempt: int = 1
     """How many workers it has had."""
     cancel_reason: str | None = None
+    error_message: str | None = None
+    agent: str | None = None
+    """This and `org` are its session's."""
+    org: str | None = None
+    waiting_messages: int = 0
+    """How many wait behind it. Only a session's latest run has these, or `open_questions`."""
+    open_questions: int = 0
+    hook_failures: int = 0
+    """How often `on_run_end` has failed for it. It is 0 again once the hook has succeeded."""
+
+
+class RunCount(Model):
+    """How many runs have one status and one error code."""
+
+    status: Status
+    error_code: str | None
+    runs: int
 
 
 class EndedRun(Model):
@@ -129,6 +146,7 @@ class StoredJob(Model):
     agent: str | None
     owner: str | None
     session_id: str
+    run_id: str | None = None
     details: dict[str, Any]
     created_at: datetime
     due_at: datetime
@@ -160,6 +178,8 @@ class StoredMessage(Model):
     feedback: Feedback | None = None
     trace_id: str | None = None
     """That of its run. It is for operators, not for clients."""
+    has_failed_call: bool = False
+    """In a list of turns, whether a call's result is an error. The filter `tool` narrows it to that tool."""
 
 
 class Stats(Model):
@@ -209,9 +229,16 @@ class ToolStats(Model):
     calls: int
     invalid_calls: int
     results: int
-    """How many of the calls have a result. The rest is about these."""
+    """How many of the calls have a result. The errors and the durations are of these."""
     errors: int
     error_rate: float | None
     duration_p50: float | None
     duration_p95: float | None
     duration_p99: float | None
+    turns: int
+    """How many turns called it. The rest is about these, as in `Stats`."""
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
+    unknown_cost: int
+    unknown_usage: int

@@ -211,11 +211,16 @@ class Store(Queries):
         return bool(leases)
 
     async def jobs(
-        self, *, failing: bool = False, owner: Scope = EVERYONE, limit: int = 50
+        self, *, failing: bool = False, owner: Scope = EVERYONE, org: str | None = None, limit: int = 50
     ) -> list[StoredJob]:
         """Lists the work that waits for a worker, oldest first. With `failing`, only what has failed."""
         table = self._tables.jobs
         which = [*threads.owned(table, owner), table.c.failures >= int(failing)]
+        if org is not None:
+            # A job outlives its session, whose id another owner may then take.
+            sessions = self._tables.sessions.c
+            is_its = sessions.id == table.c.session_id, sessions.owner.is_not_distinct_from(table.c.owner)
+            which.append(sa.exists().where(*is_its, sessions.org == org))
         return await self._database.read(lambda each: jobs.listed(each, self._database, *which, limit=limit))
 
     async def erase(self, owner: str) -> int:

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from agent_events.storage import Store, StoredMessage
 
 Status = Literal["running", "completed", "input_required", "cancelled", "failed"]
-Grouping = Literal["model", "owner", "author", "tool", "day", "hour", "minute"]
+Grouping = Literal["model", "owner", "org", "agent", "author", "tool", "day", "hour", "minute"]
 
 # Scripts may read CSV by position, so a new column goes at its end.
 _SESSION_START = ("id", "owner", "status", "turns", "created_at", "updated_at")
-SESSION_TABLE = (*_SESSION_START, "thread_id", "archived", "forked_from", "title")
-_SESSION_CSV = (*_SESSION_START, "title", "archived", "forked_from", "metadata", "thread_id")
+SESSION_TABLE = (*_SESSION_START, "thread_id", "org", "agent", "archived", "forked_from", "title")
+_SESSION_CSV = (*_SESSION_START, "title", "archived", "forked_from", "metadata", "thread_id", "org", "agent")
 _TURN_TABLE = (
     *("created_at", "session_id", "response_id", "model", "finish_reason", "error", "trace_id"),
     *("time_to_first_text", "cost", "tools", "marks", "text"),
@@ -30,18 +30,19 @@ TURN_CSV = (
     *("requested_model", "cost", "error_message", "exception_type", "trace_id", "marks"),
 )
 _RUN_COLUMNS = (
-    *("started_at", "session_id", "id", "owner", "author", "outcome"),
-    *("error_code", "exception_type", "trace_id"),
+    *("started_at", "session_id", "id", "owner", "author", "outcome", "error_code", "exception_type"),
+    *("trace_id", "org", "agent", "attempt", "waiting_messages", "open_questions", "hook_failures"),
+    "error_message",
 )
-_JOB_COLUMNS = ("created_at", "kind", "session_id", "owner", "agent", "failures", "error", "due_at")
+_JOB_COLUMNS = ("created_at", "kind", "session_id", "owner", "agent", "failures", "error", "due_at", "run_id")
 _FEEDBACK_COLUMNS = ("updated_at", "session_id", "id", "owner", "score", "comment", "text")
 _COUNTS_BEHIND_RATES = ("errors", "calls", "invalid_calls")
 _TOKENS = ("input_tokens", "output_tokens")
-_BOUNDS = ("owner", "since", "until")
-_OF_MESSAGES = ("model", "tool", "author", "text", "feedback")
+_BOUNDS = ("owner", "org", "agent", "since", "until")
+_FILTERS = (*_BOUNDS, "model", "tool", "author", "text", "feedback", "error_code", "has", "missing")
 
 
-@on_store(*_BOUNDS, *_OF_MESSAGES, "archived", *PAGING)
+@on_store(*_FILTERS, "archived", "sort", *PAGING)
 async def list_(
     store: "Store",
     status: Annotated[Status | None, typer.Option(help="That of the latest run.")] = None,
@@ -61,7 +62,7 @@ def session_for_people(row: Row) -> Row:
     return {**row, "thread_id": None if row["thread_id"] == row["id"] else row["thread_id"]}
 
 
-@on_store("session_id", *_BOUNDS, *_OF_MESSAGES, *PAGING)
+@on_store("session_id", *_FILTERS, "sort", *PAGING)
 async def turns(
     store: "Store",
     status: Annotated[FinishReason | None, typer.Option(help="The turn's finish reason.")] = None,
@@ -82,6 +83,7 @@ def turn_row(stored: "StoredMessage") -> Row:
         turn.partial and "streaming",
         turn.private and "private",
         turn.subagent_id and "subagent",
+        stored.has_failed_call and "failed_call",
         stored.feedback and f"rated{stored.feedback.score:+}",
     ]
     return {
@@ -107,10 +109,10 @@ def _turn_for_people(row: Row) -> Row:
     }
 
 
-@on_store("session_id", *_BOUNDS, "trace_id", *PAGING)
+@on_store("session_id", *_FILTERS, "trace_id", "sort", *PAGING)
 async def runs(
     store: "Store",
-    status: Annotated[Status | None, typer.Option(help="The run's outcome.")] = None,
+    status: Annotated[Status | None, typer.Option("--status", "--outcome", help="The run's outcome.")] = None,
     as_json: option.AsJson = False,
     as_csv: option.AsCsv = False,
     **filters: Any,
@@ -120,7 +122,7 @@ async def runs(
     print_rows([each.model_dump() for each in page], _RUN_COLUMNS, as_json, as_csv, next_key=page.next)
 
 
-@on_store("owner", "limit")
+@on_store("owner", "org", "limit")
 async def jobs(
     store: "Store",
     failing: Annotated[bool, typer.Option("--failing", help="Only those that have failed.")] = False,
@@ -152,7 +154,7 @@ def _feedback_row(stored: "StoredMessage") -> Row:
     }
 
 
-@on_store("session_id", *_BOUNDS, *_OF_MESSAGES)
+@on_store("session_id", *_FILTERS)
 async def stats(
     store: "Store",
     by: Annotated[Grouping, typer.Option(help="Periods of time are in UTC.")] = "model",
@@ -165,13 +167,8 @@ async def stats(
 
     groups: list[Any] = await store.stats(by, **filters)
     rows = [{by: each.key} | each.model_dump(exclude={"key"}) for each in groups]
-    if by == "tool":
-        print_rows(rows, [by, *list(ToolStats.model_fields)[1:]], as_json, as_csv)
-        return
-    columns = [
-        by,
-        *(name for name in list(Stats.model_fields)[1:] if as_csv or name not in _COUNTS_BEHIND_RATES),
-    ]
+    _, *figures = (ToolStats if by == "tool" else Stats).model_fields
+    columns = [by, *(name for name in figures if as_csv or by == "tool" or name not in _COUNTS_BEHIND_RATES)]
     print_rows(
         rows,
         columns,

@@ -60,6 +60,19 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "table_prefix": (TablePrefix, ""),
     "prices": (Prices, None),
     "owner": (Owner, None),
+    "org": _option(str | None, "Only this organisation's sessions."),
+    "agent": _option(str | None, "Only the sessions of this served agent."),
+    "error_code": _option(str | None, "Only what failed with this code.", metavar="CODE"),
+    "has": _option(
+        list[str] | None,
+        "Only with an error, call, invalid_call, result, failed_call, retry, waiting_message, open_question "
+        "or failing_hook. Repeat it for several.",
+        metavar="TRAIT",
+    ),
+    "missing": _option(
+        list[str] | None, "Only with no model, author, usage, cost, owner, org or agent.", metavar="FIELD"
+    ),
+    "sort": _option(str | None, "Sort by a column, and with a minus the largest first.", metavar="[-]COLUMN"),
     "session_id": _option(str | None, "Only this session.", "--session", metavar="ID"),
     "since": _option(
         datetime | None, "From this age (12h) or time (2026-01-31).", parser=moment, metavar="WHEN"

@@ -14,7 +14,7 @@ def add_commands(app: typer.Typer) -> None:
     moving = (show.replay, upkeep.export, upkeep.import_, upkeep.delete, upkeep.prune, upkeep.erase)
     for group, commands in (
         (sessions, (*looking, *managing, *branching, upkeep.cancel)),
-        (app, (lists.stats, lists.jobs, *moving, upkeep.migrate, upkeep.reprice)),
+        (app, (lists.runs, lists.stats, lists.jobs, *moving, upkeep.migrate, upkeep.reprice)),
     ):
         for command in commands:
             group.command(command.__name__.rstrip("_"))(command)

@@ -12,8 +12,11 @@ from agent_events.cli.terminal import escaped, fail, write_data
 
 Row = Mapping[str, Any]
 
-_TEXT_COLUMNS = ("title", "text", "comment", "error")
-_RARE_COLUMNS = ("thread_id", "archived", "forked_from", "trace_id", "marks", "unknown_cost", "unknown_usage")
+_TEXT_COLUMNS = ("title", "text", "comment", "error", "error_message")
+_RARE_COLUMNS = (
+    *("thread_id", "org", "agent", "archived", "forked_from", "trace_id", "marks", "unknown_cost"),
+    *("unknown_usage", "waiting_messages", "open_questions", "hook_failures", "error_message"),
+)
 """A table leaves these out while they are empty."""
 _TEXT_WIDTH = 60
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # East Asian spreadsheets take the wide ones too
@@ -67,7 +70,11 @@ def print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
     """Prints aligned columns. Ids are never cut to fit the terminal, so that they can be copied."""
     from rich.cells import cell_len
 
-    columns = [name for name in columns if name not in _RARE_COLUMNS or any(row[name] for row in rows)]
+    first, *others = columns
+    columns = [
+        first,
+        *(name for name in others if name not in _RARE_COLUMNS or any(row[name] for row in rows)),
+    ]
     lines = [[column.upper() for column in columns]]
     lines += [[_cell(column, row[column]) for column in columns] for row in rows]
     widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]

@@ -239,6 +239,7 @@ class Tables:
             agent=Label,
             owner=sa.Text,
             session_id=Plain,
+            run_id=Plain,
             details=sa.Text,
             due_at=sa.Double,
             holder=sa.Text,

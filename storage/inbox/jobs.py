@@ -30,6 +30,7 @@ class Job(NamedTuple):
     owner: str | None
     session_id: str
     details: Mapping[str, Any] = {}
+    run_id: str | None = None
 
 
 class Backlog(NamedTuple):

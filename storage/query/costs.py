@@ -12,8 +12,9 @@ from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.prices import Prices
 from agent_events.storage.query import lists
-from agent_events.storage.query.filters import TurnFilters, of_turns
-from agent_events.storage.query.pages import read_page
+from agent_events.storage.query.conditions import of_turns
+from agent_events.storage.query.filters import TurnFilters
+from agent_events.storage.query.pages import Order, read_page
 from agent_events.storage.records import Page
 
 _TURNS_A_STEP = 100
@@ -37,7 +38,7 @@ def changed_costs(
         .where(*of_turns(tables, filters))
     )
     key = (messages.created_at, messages.session_id, messages.seq)
-    page = read_page(connection, query, key, _TURNS_A_STEP, after, change, tables, EVERYONE)
+    page = read_page(connection, query, Order(key), _TURNS_A_STEP, after, change, tables, EVERYONE)
     return Page([row for row in page if row["cost"] is not None], page.next)
 
 

@@ -1,19 +1,22 @@
 """Lists and look-ups of sessions, messages and runs."""
 
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
 
 from agent_events.core.json import parse
 from agent_events.core.scope import EVERYONE
-from agent_events.storage.db import event_rows
+from agent_events.events import RunEnd
+from agent_events.storage.db import damage, event_rows
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.db.threads import thread_id_of
-from agent_events.storage.query import filters as where
+from agent_events.storage.query import conditions as where
+from agent_events.storage.query import traits
 from agent_events.storage.query.filters import FeedbackFilters, Filters, RunFilters, TurnFilters, scope_of
-from agent_events.storage.query.pages import read_page
+from agent_events.storage.query.pages import Order, order_by, read_page
 from agent_events.storage.records import Feedback, Page, StoredMessage, StoredRun, StoredSession
 
 
@@ -22,7 +25,9 @@ def as_session(row: sa.Row[Any]) -> StoredSession:
 
 
 def _as_run(row: sa.Row[Any]) -> StoredRun:
-    return StoredRun.model_validate(row, from_attributes=True)
+    end = damage.read(row) if row.body else None
+    error = end.error if isinstance(end, RunEnd) else None
+    return StoredRun.model_validate(row._asdict() | {"error_message": error and error.message})
 
 
 def as_message(row: sa.Row[Any]) -> StoredMessage:
@@ -48,35 +53,63 @@ def message_rows(tables: Tables) -> sa.Select[Any]:
     )
 
 
+@lru_cache(maxsize=8)  # to build it costs more than to run it
 def _run_rows(tables: Tables) -> sa.Select[Any]:
-    return sa.select(tables.runs, thread_id_of(tables, tables.runs.c.session_id))
-
-
-def sessions(
-    connection: sa.Connection, tables: Tables, filters: Filters, limit: int, after: str | None
-) -> Page[StoredSession]:
-    table = tables.sessions
-    query = sa.select(table).where(*where.of_sessions(tables, filters))
-    return read_page(
-        connection,
-        query,
-        (table.c.updated_at, table.c.id),
-        limit,
-        after,
-        as_session,
-        tables,
-        scope_of(filters),
+    runs, events = tables.runs.c, tables.events.alias().c
+    end = sa.select(events.body).where(events.session_id == runs.session_id, events.seq == runs.last_seq)
+    return sa.select(
+        *(column for column in runs if column.name in StoredRun.model_fields and column.name != "agent"),
+        runs.first_seq,
+        *(traits.of_session(tables, tables.runs, name).label(name) for name in ("thread_id", "agent", "org")),
+        traits.waiting_messages(tables).label("waiting_messages"),
+        traits.open_questions(tables).label("open_questions"),
+        traits.hook_failures(tables).label("hook_failures"),
+        # The end of a failed run, as `damage.read` takes it.
+        sa.case((runs.outcome == "failed", end.scalar_subquery())).label("body"),
+        *(runs.id.label("run_id"), runs.last_seq.label("seq"), sa.literal("run_end").label("kind")),
     )
 
 
+def sessions(
+    connection: sa.Connection,
+    tables: Tables,
+    filters: Filters,
+    limit: int,
+    after: str | None,
+    sort: str | None,
+) -> Page[StoredSession]:
+    table = tables.sessions
+    query = sa.select(table).where(*where.of_sessions(tables, filters))
+    columns = {name: table.c[name] for name in ("title", "status", "owner", "org", "agent", "turns")}
+    order = order_by(sort, "updated_at", (table.c.updated_at, table.c.id), columns)
+    return read_page(connection, query, order, limit, after, as_session, tables, scope_of(filters))
+
+
 def turns(
-    connection: sa.Connection, tables: Tables, filters: TurnFilters, limit: int, after: str | None
+    connection: sa.Connection,
+    tables: Tables,
+    filters: TurnFilters,
+    limit: int,
+    after: str | None,
+    sort: str | None = None,
 ) -> Page[StoredMessage]:
     messages = tables.messages.c
-    query = message_rows(tables).where(*where.of_turns(tables, filters))
+    failed = traits.turn_has(tables, "failed_call", filters.get("tool")).label("has_failed_call")
+    query = message_rows(tables).add_columns(failed).where(*where.of_turns(tables, filters))
     in_one_session = filters.get("session_id") is not None
     key = (messages.seq,) if in_one_session else (messages.created_at, messages.session_id, messages.seq)
-    return read_page(connection, query, key, limit, after, as_message, tables, scope_of(filters))
+    names = (
+        "finish_reason",
+        "owner",
+        "time_to_first_text",
+        "duration",
+        "input_tokens",
+        "output_tokens",
+        "cost",
+    )
+    columns = {"model": where.model_name(messages), **{name: messages[name] for name in names}}
+    order = order_by(sort, "created_at", key, columns)
+    return read_page(connection, query, order, limit, after, as_message, tables, scope_of(filters))
 
 
 def history(
@@ -86,7 +119,7 @@ def history(
     query = message_rows(tables).where(
         messages.session_id == session_id, messages.on_branch, messages.subagent_id.is_(None)
     )
-    page = read_page(connection, query, (messages.seq,), limit, before, as_message, tables, EVERYONE)
+    page = read_page(connection, query, Order([messages.seq]), limit, before, as_message, tables, EVERYONE)
     return Page(page.items[::-1], page.next)
 
 
@@ -96,7 +129,7 @@ def feedback(
     messages = tables.messages.c
     query = message_rows(tables).where(*where.of_feedback(tables, filters))
     key = (messages.feedback_at, messages.session_id, messages.seq)
-    return read_page(connection, query, key, limit, after, as_message, tables, scope_of(filters))
+    return read_page(connection, query, Order(key), limit, after, as_message, tables, scope_of(filters))
 
 
 def runs(
@@ -105,6 +138,7 @@ def runs(
     filters: RunFilters,
     limit: int,
     after: str | None,
+    sort: str | None = None,
     *,
     tasks: bool,
 ) -> Page[StoredRun]:
@@ -113,7 +147,23 @@ def runs(
     key = [table.c.first_seq]
     if filters.get("session_id") is None:
         key = [table.c.updated_at, table.c.session_id, *key]
-    return read_page(connection, query, key, limit, after, _as_run, database.tables, scope_of(filters))
+    names = (
+        "error_code",
+        "owner",
+        "org",
+        "agent",
+        "attempt",
+        "waiting_messages",
+        "open_questions",
+        "hook_failures",
+    )
+    columns = {
+        "status": where.run_status(database.tables),
+        "duration": traits.seconds_between(database, table.c.started_at, table.c.updated_at),
+        **{name: query.selected_columns[name] for name in names},
+    }
+    order = order_by(sort, "updated_at", key, columns)
+    return read_page(connection, query, order, limit, after, _as_run, database.tables, scope_of(filters))
 
 
 def runs_from(

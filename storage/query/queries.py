@@ -33,6 +33,7 @@ from agent_events.storage.query import (
     streaming,
     values,
 )
+from agent_events.storage.query.conditions import scoped
 from agent_events.storage.query.filters import (
     Bounds,
     FeedbackFilters,
@@ -42,11 +43,11 @@ from agent_events.storage.query.filters import (
     check_filters,
     scans,
     scope_of,
-    scoped,
 )
-from agent_events.storage.query.stats import Grouping, tool_stats, turn_stats
+from agent_events.storage.query.stats import Grouping, run_counts, tool_stats, turn_stats
 from agent_events.storage.records import (
     Page,
+    RunCount,
     Score,
     Stats,
     StoredBranch,
@@ -77,12 +78,17 @@ class Queries:
         return lists.as_session(row)
 
     async def sessions(
-        self, *, limit: int = 50, after: str | None = None, **filters: Unpack[Filters]
+        self,
+        *,
+        limit: int = 50,
+        after: str | None = None,
+        sort: str | None = None,
+        **filters: Unpack[Filters],
     ) -> Page[StoredSession]:
-        """Lists sessions by the time of their last event."""
+        """Lists sessions by their last event, or by `sort`, such as `"owner"` or `"-turns"`."""
         check_filters(filters, Filters)
         return await self._list(
-            filters, lambda each: lists.sessions(each, self._tables, filters, limit, after)
+            filters, lambda each: lists.sessions(each, self._tables, filters, limit, after, sort), sort
         )
 
     async def history(
@@ -104,11 +110,18 @@ class Queries:
         return await self._with_bytes(page) if file_bytes else page
 
     async def turns(
-        self, *, limit: int = 50, after: str | None = None, **filters: Unpack[TurnFilters]
+        self,
+        *,
+        limit: int = 50,
+        after: str | None = None,
+        sort: str | None = None,
+        **filters: Unpack[TurnFilters],
     ) -> Page[StoredMessage]:
         """Lists the finished turns of every branch, with those of subagents."""
         check_filters(filters, TurnFilters)
-        page = await self._list(filters, lambda each: lists.turns(each, self._tables, filters, limit, after))
+        page = await self._list(
+            filters, lambda each: lists.turns(each, self._tables, filters, limit, after, sort), sort
+        )
         return await self._with_bytes(page)
 
     async def turn(
@@ -121,29 +134,45 @@ class Queries:
             return found
         raise NotFoundError(f"There is no turn {response_id or message_id!r}.")
 
-    async def find(self, turn_id: str, *, owner: Scope = EVERYONE, limit: int = 50) -> list[StoredMessage]:
+    async def find(
+        self, turn_id: str, *, owner: Scope = EVERYONE, org: str | None = None, limit: int = 50
+    ) -> list[StoredMessage]:
         """Lists the turns with this `response_id` or `message_id`, newest first.
 
         One that is still streaming is `partial`, and has its parts so far.
         """
         turn_id, tables = turn_id.strip(), self._tables
+        reach: TurnFilters = {"owner": owner, "org": org}
 
         def read(connection: sa.Connection) -> list[StoredMessage]:
-            finished = lists.turns(connection, tables, {"response_id": turn_id, "owner": owner}, limit, None)
+            finished = lists.turns(connection, tables, {"response_id": turn_id, **reach}, limit, None)
             finished = finished or lists.turns(
-                connection, tables, {"message_id": turn_id, "owner": owner}, limit, None
+                connection, tables, {"message_id": turn_id, **reach}, limit, None
             )
-            return [*streaming.find(connection, tables, turn_id, owner), *finished][:limit]
+            return [*streaming.find(connection, tables, turn_id, reach), *finished][:limit]
 
         return list(await self._with_bytes(Page(await self._database.read(read), None)))
 
     async def runs(
-        self, *, limit: int = 50, after: str | None = None, **filters: Unpack[RunFilters]
+        self,
+        *,
+        limit: int = 50,
+        after: str | None = None,
+        sort: str | None = None,
+        **filters: Unpack[RunFilters],
     ) -> Page[StoredRun]:
+        """Lists runs, newest first, with why they failed and what waits for them."""
         check_filters(filters, RunFilters)
         return await self._list(
-            filters, lambda each: lists.runs(each, self._database, filters, limit, after, tasks=False)
+            filters,
+            lambda each: lists.runs(each, self._database, filters, limit, after, sort, tasks=False),
+            sort,
         )
+
+    async def run_counts(self, **filters: Unpack[RunFilters]) -> list[RunCount]:
+        """Counts runs by their status and error code, the most common first."""
+        check_filters(filters, RunFilters)
+        return await self._search(lambda each: run_counts(each, self._database, filters))
 
     async def runs_from(
         self, session_id: str, run_id: str | None, *, forward: bool, limit: int = 50, owner: Scope = EVERYONE
@@ -365,8 +394,8 @@ class Queries:
                 page.items[position] = each.model_copy(update={"message": message})
         return page
 
-    async def _list(self, filters: Bounds, work: Work[T]) -> T:
-        return await (self._search if scans(filters) else self._database.read)(work)
+    async def _list(self, filters: Bounds, work: Work[T], sort: str | None = None) -> T:
+        return await (self._search if sort or scans(filters) else self._database.read)(work)
 
     async def _search(self, work: Work[T]) -> T:
         return await self._database.search(work)

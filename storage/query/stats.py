@@ -1,4 +1,4 @@
-"""Statistics of turns and of tool calls, worked out by the database."""
+"""Statistics of turns, tool calls and runs, worked out by the database."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
@@ -6,11 +6,12 @@ from typing import Any, Literal, get_args
 import sqlalchemy as sa
 
 from agent_events.storage.db.database import Database
-from agent_events.storage.query.filters import TurnFilters, check_choice, model_name, of_turns
-from agent_events.storage.records import Stats, ToolStats
+from agent_events.storage.query.conditions import model_name, of_runs, of_turns, run_status
+from agent_events.storage.query.filters import RunFilters, TurnFilters, check_choice
+from agent_events.storage.query.traits import Column, is_result_of, of_session, seconds_between
+from agent_events.storage.records import RunCount, Stats, ToolStats
 
 Grouping = Literal["model", "owner", "org", "agent", "author", "day", "hour", "minute"]
-Column = sa.ColumnElement[Any]
 
 # How much of an ISO time, such as 2026-01-31T09:30, names its period.
 _PERIODS = {"day": 10, "hour": 13, "minute": 16}
@@ -22,12 +23,9 @@ def turn_stats(
     check_choice("grouping", by, (*get_args(Grouping), "tool"))
     messages = database.tables.messages.c
     counts = {
-        **{name: messages[name] for name in ("input_tokens", "output_tokens", "calls", "invalid_calls")},
-        "turns": _one_if(sa.true()),
+        **_amounts(messages),
+        **{name: messages[name] for name in ("calls", "invalid_calls")},
         "errors": _one_if(messages.finish_reason == "error"),
-        "unknown_cost": _one_if(messages.cost.is_(None)),
-        "unknown_usage": _one_if(messages.input_tokens.is_(None)),
-        "cost": messages.cost,
     }
     times = {"ttft": messages.time_to_first_text, "duration": messages.duration}
     turns = sa.select().where(*of_turns(database.tables, filters))
@@ -45,31 +43,31 @@ def tool_stats(connection: sa.Connection, database: Database, filters: TurnFilte
     """Counts the calls of the turns that pass the filters, each with the first result that answered it."""
     tables = database.tables
     turn, call = tables.messages.c, tables.tool_calls.c
-    results, later = tables.messages.alias(), tables.messages.alias().c
+    results, earlier = tables.messages.alias(), tables.tool_calls.alias().c
     result = results.c
-    first_result = sa.select(sa.func.min(later.seq)).where(
-        later.session_id == call.session_id, later.call_id == call.id, later.seq > call.seq
-    )
-    is_answer = (result.session_id == call.session_id) & (
-        result.seq == first_result.correlate(tables.tool_calls).scalar_subquery()
-    )
     calls = (
         sa.select()
         .select_from(tables.messages)
         .join(tables.tool_calls, (call.session_id == turn.session_id) & (call.seq == turn.seq))
-        .outerjoin(results, is_answer)
+        .outerjoin(results, is_result_of(tables, results, tables.tool_calls))
         .where(*of_turns(tables, filters))
     )
     if (tool := filters.get("tool")) is not None:
         calls = calls.where(call.name == tool)
+    # A turn that calls a tool twice counts once.
+    is_first = ~sa.exists().where(
+        *(earlier[name] == call[name] for name in ("session_id", "seq", "name")),
+        earlier.position < call.position,
+    )
     counts = {
+        **{name: sa.case((is_first, amount)) for name, amount in _amounts(turn).items()},
         "calls": _one_if(sa.true()),
         "invalid_calls": _one_if(call.status == "invalid"),
         "results": _one_if(result.seq.is_not(None)),
         "errors": _one_if(result.call_failed),
     }
     # Nobody timed a tool that the client ran, so it counts from the end of the turn that called it.
-    waited = _seconds_between(database, turn.created_at, result.created_at)
+    waited = seconds_between(database, turn.created_at, result.created_at)
     times = {"duration": sa.func.coalesce(result.call_duration, waited)}
     return [
         ToolStats.model_validate(
@@ -77,6 +75,24 @@ def tool_stats(connection: sa.Connection, database: Database, filters: TurnFilte
         )
         for row in _grouped(connection, calls, call.name, counts, times)
     ]
+
+
+def run_counts(connection: sa.Connection, database: Database, filters: RunFilters) -> list[RunCount]:
+    runs, count = database.tables.runs.c, sa.func.count().label("runs")
+    query = sa.select(run_status(database.tables).label("status"), runs.error_code, count)
+    query = query.where(*of_runs(database, filters, tasks=False)).group_by(runs.outcome, runs.error_code)
+    rows = connection.execute(query.order_by(count.desc(), runs.outcome, runs.error_code))
+    return [RunCount.model_validate(row._asdict()) for row in rows]
+
+
+def _amounts(turn: sa.ColumnCollection[str, Any]) -> dict[str, Column]:
+    """Builds what a turn adds to the sums of tokens and cost."""
+    return {
+        **{name: turn[name] for name in ("input_tokens", "output_tokens", "cost")},
+        "turns": _one_if(sa.true()),
+        "unknown_cost": _one_if(turn.cost.is_(None)),
+        "unknown_usage": _one_if(turn.input_tokens.is_(None)),
+    }
 
 
 def _grouped(
@@ -116,8 +132,7 @@ def _one_if(condition: Column) -> Column:
 def _key(database: Database, by: Grouping) -> Column:
     messages = database.tables.messages.c
     if by in ("org", "agent"):
-        sessions = database.tables.sessions.alias().c
-        return sa.select(sessions[by]).where(sessions.id == messages.session_id).scalar_subquery()
+        return of_session(database.tables, database.tables.messages, by)
     if by not in _PERIODS:
         return model_name(messages) if by == "model" else messages[by]
     if database.is_sqlite:
@@ -126,12 +141,3 @@ def _key(database: Database, by: Grouping) -> Column:
         iso = sa.func.to_char(sa.func.timezone("UTC", messages.created_at), 'YYYY-MM-DD"T"HH24:MI')
     period = sa.func.substr(iso, 1, _PERIODS[by], type_=sa.Text)
     return period + ":00" if by == "hour" else period
-
-
-def _seconds_between(database: Database, start: Column, end: Column) -> Column:
-    """Builds the seconds from `start` to `end`, which is never negative, though workers' clocks differ."""
-    if database.is_sqlite:
-        seconds: Column = sa.func.round((sa.func.julianday(end) - sa.func.julianday(start)) * 86400, 3)
-    else:
-        seconds = sa.func.date_part("epoch", end - start)
-    return sa.case((end < start, 0), else_=sa.type_coerce(seconds, sa.Double))

@@ -29,7 +29,7 @@ def follow_up(connection: sa.Connection, database: Database, which: sa.ColumnEle
     for run in ended:
         if run.reports_end:
             record = {name: getattr(run, name) for name in EndedRun.model_fields}
-            due.append(jobs.Job(jobs.RUN_END, run.agent, run.owner, run.session_id, record))
+            due.append(jobs.Job(jobs.RUN_END, run.agent, run.owner, run.session_id, record, run.run_id))
         if run.next_agent is not None:
             due.append(jobs.Job(jobs.ADVANCE, run.next_agent, run.owner, run.session_id))
     jobs.add(connection, database, due)

@@ -25,6 +25,10 @@ def upgrade(op: Operations, prefix: str) -> None:
     # To a unique index no two NULLs are equal, so the sessions with no owner need one of their own.
     index("sessions", "thread", "owner", "thread_id", where="owner IS NOT NULL", unique=True)
     index("sessions", "unowned_thread", "thread_id", where="owner IS NULL", unique=True)
+    # An operator may have only an id, and not know what it belongs to.
+    index("sessions", "other_thread", "thread_id", where="thread_id != id")
+    index("runs", "trace", "trace_id", where="trace_id IS NOT NULL")
+    op.create_index(f"{prefix}runs_by_id", prefix + "runs", ["id"])
 
     op.create_table(
         prefix + "agent_values",
@@ -36,6 +40,7 @@ def upgrade(op: Operations, prefix: str) -> None:
     index("agent_values", "key", "owner", "space", "key", where="owner IS NOT NULL", unique=True)
     index("agent_values", "unowned_key", "space", "key", where="owner IS NULL", unique=True)
     _add_queue(op, prefix)
+    index("jobs", "failing_run", "session_id", "run_id", where="failures > 0")
     _add_company(op, prefix)
     _add_files(op, prefix)
 
@@ -75,6 +80,7 @@ def _add_queue(op: Operations, prefix: str) -> None:
         sa.Column("agent", KEY),
         sa.Column("owner", KEY),
         sa.Column("session_id", KEY, nullable=False),
+        sa.Column("run_id", KEY),
         sa.Column("details", sa.Text, nullable=False),
         sa.Column("due_at", sa.Double, nullable=False),
         sa.Column("holder", sa.Text),
