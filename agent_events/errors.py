@@ -70,5 +70,9 @@ class NotFoundError(LookupError):
     """No such session, run or turn exists for this owner."""
 
 
+class NotBegun(NotFoundError):
+    """The caller has no thread of her own with this id, so her page may have only just named it."""
+
+
 class SubscriberOverflow(Exception):
     """A subscriber fell so far behind that its buffer overflowed, even with events merged."""

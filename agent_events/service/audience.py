@@ -6,7 +6,7 @@ from typing import Any
 from agent_events.core.ids import new_id
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.core.transform import Transforms
-from agent_events.errors import NotFoundError, RequestError, WrongAgent
+from agent_events.errors import NotBegun, NotFoundError, RequestError, WrongAgent
 from agent_events.http.errors import Refusal
 from agent_events.privacy.viewer import Viewer
 from agent_events.service.bounds import check_ids
@@ -107,10 +107,8 @@ class Audience:
     async def thread_to_run(self, thread_id: str | None, action: Action = "send") -> Thread:
         """Is `session` for a request that starts a run, and so may also name a thread that is new."""
         session = None
-        with suppress(NotFoundError):
+        with suppress(NotBegun):
             session = await self._find(thread_id) if thread_id else None
-        if thread_id and not (session or self.owns(self.scope)):
-            raise _no_thread(thread_id)
         thread = self.record_of(session) if session else self.new_thread(thread_id)
         await self._check_thread(action, thread)
         return thread
@@ -129,7 +127,7 @@ class Audience:
         try:
             return await self.store.session(thread_id, owner=self.scope)
         except NotFoundError:
-            raise _no_thread(thread_id) from None
+            raise _no_thread(thread_id, NotBegun if self.owns(self.scope) else NotFoundError) from None
 
     async def _check_thread(self, action: Action, thread: Thread) -> None:
         await self.check(action, thread)
@@ -161,5 +159,5 @@ def forbidden(action: Action) -> Refusal:
     return Refusal(403, "forbidden", f"You lack the permission {action!r} here.")
 
 
-def _no_thread(thread_id: str) -> NotFoundError:
-    return NotFoundError(f"There is no session {thread_id!r}.")
+def _no_thread(thread_id: str, kind: type[NotFoundError] = NotFoundError) -> NotFoundError:
+    return kind(f"There is no session {thread_id!r}.")

@@ -50,7 +50,7 @@ def delete_sessions(
     return deleted
 
 
-def _forgetting(connection: sa.Connection, database: Database, gone: Sequence[sa.Row[Any]]) -> list[jobs.Job]:
+def _forgetting(connection: sa.Connection, database: Database, gone: Sequence[Any]) -> list[jobs.Job]:
     """Makes a job for each session whose agent may keep data of its own, by the ids in its checkpoints."""
     events, ids = database.tables.events.c, defaultdict[str, list[Any]](list)
     of_those = database.among(events.session_id, [session.id for session in gone])

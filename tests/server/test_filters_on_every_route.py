@@ -20,7 +20,6 @@ from anthropic.types import MessageCreateParams
 from openai.types.chat import CompletionCreateParams
 from openai.types.responses import ResponseCreateParams
 from pydantic import BaseModel, TypeAdapter
-from starlette.routing import Mount
 
 from agent_events import encode
 from agent_events.server import Upstream
@@ -28,6 +27,7 @@ from agent_events.testing import Script
 from agent_events.transforms import Redact
 from agent_events.translators.shared.read.models import Body
 from tests.support.model import serving_model
+from tests.support.routes import table_of
 from tests.support.schemas import examples
 from tests.support.threads import run_input
 
@@ -118,14 +118,6 @@ def without_secret_ids(value):
     return value
 
 
-def table_of(routes, prefix=""):
-    for route in routes:
-        if isinstance(route, Mount):
-            yield from table_of(route.routes, prefix + route.path)
-        else:
-            yield from ((method, prefix + route.path) for method in route.methods - {"HEAD"})
-
-
 async def send_everywhere(http, most):
     """Sends about `most` of each model's bodies to each route that takes them, and then reads every route."""
     await http.post("/ag-ui", json=run_input())
@@ -134,6 +126,7 @@ async def send_everywhere(http, most):
     table = [
         (method, re.sub(r"\{(\w+).*?\}", lambda name: ids.get(name[1], "t"), path))
         for method, path in table_of(http.app.routes)
+        if not path.startswith("/agents/")  # the same routes again
     ]
     answers, reached, numbers = [], set(), count()
 

@@ -17,7 +17,7 @@ from starlette.routing import BaseRoute, Match
 from starlette.types import Message
 
 from agent_events.core.json import dump, well_formed
-from agent_events.errors import NotFoundError
+from agent_events.errors import NotBegun, NotFoundError
 from agent_events.events import Event
 from agent_events.http.responses import json_response
 from agent_events.service.client import Client
@@ -104,7 +104,7 @@ async def _connect(client: Client, http: Request) -> Response:
     streams = client.streams(chat_protocol(body.get("protocolVersion", str)))
     try:
         return await streams.restore(body.need("threadId", str))
-    except NotFoundError:  # a page also connects to a thread that it has only just named
+    except NotBegun:
         return Response(media_type="text/event-stream")
 
 
@@ -113,7 +113,7 @@ async def _stop(client: Client, http: Request) -> Response:
     run_id = Fields(await client.body(http)).get("runId", str) if await http.body() else None
     try:
         stopped = await client.threads.cancel(http.path_params["thread_id"], run_id)
-    except NotFoundError:
+    except NotBegun:
         stopped = False
     return json_response({"stopped": stopped})
 

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from agent_events.core.json import dump, well_formed
-from agent_events.errors import ConflictError, NotFoundError, NothingNew, RequestError
+from agent_events.errors import ConflictError, NotBegun, NothingNew, RequestError
 from agent_events.history.reconcile import Intent
 from agent_events.http.responses import json_response
 from agent_events.service.client import Client
@@ -71,7 +71,7 @@ async def _resume(client: Client, http: Request) -> Response:
     thread_id, named = http.path_params["thread_id"], http.headers.get("x-message-id")
     try:
         thread = await _thread(client, thread_id)
-    except NotFoundError:  # `resume: true` also asks for a chat that has not begun
+    except NotBegun:  # `resume: true` also asks for a chat that has not begun
         return Response(status_code=204)
     reply = thread.reply(named) if named else thread.live_reply
     return _replay(client, thread_id, thread, reply) if reply else Response(status_code=204)

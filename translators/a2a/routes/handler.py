@@ -28,7 +28,7 @@ from agent_events.service.records import ThreadRun
 from agent_events.service.routing import CLIENT
 from agent_events.service.threads import RunFeed
 from agent_events.translators.a2a.executor import as_sdk_errors, batched, payload
-from agent_events.translators.a2a.routes import tasks
+from agent_events.translators.a2a.routes import denials, tasks
 from agent_events.translators.a2a.translator import STATES, A2aTranslator
 from agent_events.translators.history import read_request
 
@@ -45,6 +45,7 @@ def _refusing() -> Iterator[None]:
         with as_sdk_errors():
             yield
     except Refusal as refusal:
+        denials.note(refusal)
         raise errors.InternalError(message=str(refusal)) from refusal
 
 

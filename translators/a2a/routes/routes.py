@@ -11,6 +11,7 @@ from agent_events.service.policy import Policy
 from agent_events.service.routing import CLIENT, client_of
 from agent_events.translators.a2a.routes.bodies import CheckedBodies
 from agent_events.translators.a2a.routes.card import BINDINGS, Card
+from agent_events.translators.a2a.routes.denials import Denials
 from agent_events.translators.a2a.routes.handler import StoredTaskHandler
 
 
@@ -31,6 +32,13 @@ def routes(policy: Policy) -> list[BaseRoute]:
     return [
         Route(CARD_ROUTE, card.serve),
         # A client that takes the card's URL as its base adds a slash, and follows no redirect.
-        *(Route(each, CheckedBodies(rpc.app, is_rpc=True), methods=["POST"]) for each in (path, f"{path}/")),
-        Mount(BINDINGS["HTTP+JSON"], routes=rest, middleware=[Middleware(CheckedBodies, is_rpc=False)]),
+        *(
+            Route(each, CheckedBodies(Denials(rpc.app), is_rpc=True), methods=["POST"])
+            for each in (path, f"{path}/")
+        ),
+        Mount(
+            BINDINGS["HTTP+JSON"],
+            routes=rest,
+            middleware=[Middleware(CheckedBodies, is_rpc=False), Middleware(Denials)],
+        ),
     ]
