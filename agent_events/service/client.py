@@ -17,7 +17,7 @@ from agent_events.history.session_state import SessionState
 from agent_events.privacy.values import transformed_fields, transformed_request
 from agent_events.request import Request
 from agent_events.runs.agent import Agent
-from agent_events.service import chat, provider_sessions
+from agent_events.service import asides, chat, provider_sessions
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import bounded_json, messages_in
 from agent_events.service.files import ClientFiles
@@ -146,6 +146,10 @@ class Client:
         return (
             accepted(queued_id) if accepted else self.streams(streams).queued(thread_id, queued_id, last_id)
         )
+
+    async def ask_aside(self, request: Request, streams: ChatProtocol) -> Response:
+        """Streams a run on the request's own messages, and keeps no thread of it."""
+        return self.streams(streams).aside(*await asides.start(self._audience, request))
 
     async def submit(self, thread_id: str, input: Input, *, run_id: str | None, props: Any) -> str:
         """Queues a program's input, and returns the id of its run."""

@@ -6,6 +6,9 @@ from typing import Any
 
 from agent_events.events import Interrupt, Message, Outcome
 
+ASIDE_PREFIX = "~aside-"
+"""Begins the id of a thread that lasts for one run, and that no list shows."""
+
 
 @dataclass(frozen=True, slots=True)
 class Thread:

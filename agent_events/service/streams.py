@@ -5,6 +5,7 @@ To resume, a fresh view and encoder are fed the run up to the cursor, and their 
 hold back just what the first ones did, so the client gets the rest exactly once.
 """
 
+import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
@@ -43,6 +44,17 @@ class Streams:
             partial(run.cancel, "disconnected") if self._audience.policy.on_disconnect == "cancel" else None
         )
         return self._response(run.thread_id, lambda output: self._live(output, run, events), on_close)
+
+    def aside(self, run: Run, events: RunEvents, deletion: asyncio.Task[None]) -> Response:
+        """Streams a run that only this client will ever see, so the run stops if the client leaves."""
+
+        async def frames(output: Output) -> Frames:
+            async with aclosing(self._live(output, run, events)) as live:
+                async for data in live:
+                    yield data
+            await asyncio.shield(deletion)
+
+        return self._response(run.thread_id, frames, partial(run.cancel, "disconnected"))
 
     def queued(self, thread_id: str, run_id: str, message_id: str) -> Response:
         """Streams the run that takes a waiting message, once one does."""

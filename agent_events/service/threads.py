@@ -1,25 +1,29 @@
 """A client's stored threads: listing, reading and managing them. Nothing here runs the agent."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from agent_events.core.scope import EVERYONE
-from agent_events.errors import NotFoundError, RequestError
-from agent_events.events import Event, RunStart, is_input
+from agent_events.errors import ConflictError, NotFoundError, RequestError
+from agent_events.events import Event, InputMessage, LlmResponse, RunStart, is_input
 from agent_events.privacy.values import transformed_text, transformed_value
 from agent_events.service.audience import Audience
 from agent_events.service.bounds import check_ids
 from agent_events.service.pages import events_of_page
-from agent_events.service.reader import F, Folded
-from agent_events.service.records import Rating, Thread, ThreadRun
+from agent_events.service.reader import F, Fold, Folded
+from agent_events.service.records import ASIDE_PREFIX, Rating, Thread, ThreadRun
 from agent_events.storage import Cursor, Page, StoredBranch, StoredMessage, StoredRun, StoredSession
 from agent_events.storage.db.schema import NAME_LENGTH
 
 T = TypeVar("T")
 R = TypeVar("R")
+_SECONDS_TO_STOP = 8
+"""How long a deletion waits for the runs that it has cancelled."""
 
 
 class Threads:
@@ -39,7 +43,7 @@ class Threads:
         filters = await audience.list_filters(agent)
         with _clients_values():
             page = await self._store.sessions(**paging, **filters)
-        threads = map(audience.record_of, page)
+        threads = (audience.record_of(each) for each in page if not each.thread_id.startswith(ASIDE_PREFIX))
         return Page([self.shown(each) for each in threads if await audience.may("read", each)], page.next)
 
     async def update(self, thread_id: str, **changes: Any) -> Thread:
@@ -49,8 +53,16 @@ class Threads:
         with _clients_values():
             return self._as_thread(await self._store.update_session(thread_id, owner=self._scope, **changes))
 
-    async def delete(self, thread_id: str) -> None:
+    async def delete(self, thread_id: str, *, stop: bool = False) -> None:
+        """Deletes a thread. While a run is live that is a conflict, unless it may `stop` the run."""
         await self._audience.session(thread_id, "manage")
+        deadline = asyncio.get_running_loop().time() + _SECONDS_TO_STOP
+        while stop and asyncio.get_running_loop().time() < deadline:
+            with suppress(ConflictError):
+                await self._store.delete(thread_id, owner=self._scope)
+                return
+            await self.cancel(thread_id)  # each time, since a waiting message may have begun another run
+            await asyncio.sleep(0.1)
         with _clients_values():
             await self._store.delete(thread_id, owner=self._scope)
 
@@ -72,11 +84,20 @@ class Threads:
             await self._store.switch_branch(thread_id, branch_id, owner=self._scope)
 
     async def rate(self, thread_id: str, message_id: str, score: Any, comment: Any = None) -> Rating | None:
-        """Gives a message the score 1 or -1. None takes its rating back."""
+        """Gives a message the score 1 or -1. None takes its rating back.
+
+        The id of a reply, which is what `useChat` shows, stands for that reply's last turn.
+        """
         comment = transformed_value(self._audience.filters, comment)
         await self._audience.session(thread_id, "manage")
+        rate = partial(self._store.set_feedback, thread_id, score=score, comment=comment, owner=self._scope)
         with _clients_values():
-            rated = await self._store.set_feedback(thread_id, message_id, score, comment, owner=self._scope)
+            try:
+                rated = await rate(message_id)
+            except NotFoundError:
+                if not (turn_id := (await self.fold(thread_id, _LastTurns)).fold.of_reply.get(message_id)):
+                    raise
+                rated = await rate(turn_id)
         return self._as_rating(rated) if score else None
 
     async def ratings(self, thread_id: str, *, limit: int, after: str | None) -> Page[Rating]:
@@ -193,6 +214,29 @@ class Threads:
         assert feedback is not None
         comment = transformed_value(self._audience.view, feedback.comment)
         return Rating(rated.message.message_id, feedback.score, comment, feedback.updated_at)
+
+
+class _LastTurns(Fold):
+    """Finds each reply's last turn. A reply is all that answers a message, and has its first run's id."""
+
+    def __init__(self) -> None:
+        self.of_reply: dict[str, str] = {}
+        self._reply_ids: list[str] = []
+
+    @property
+    def size(self) -> int:
+        return sum(len(reply_id + turn_id) for reply_id, turn_id in self.of_reply.items())
+
+    def add(self, events: Iterable[Event]) -> None:
+        for event in events:
+            match event:
+                case RunStart():
+                    self._reply_ids.append(event.run_id)
+                case InputMessage(subagent_id=None):
+                    unused = [each for each in self._reply_ids[-1:] if each not in self.of_reply]
+                    self._reply_ids = [f"{event.message_id}-reply", *unused]  # its id if it came in mid-run
+                case LlmResponse(subagent_id=None, partial=False):
+                    self.of_reply |= dict.fromkeys(self._reply_ids, event.message_id)
 
 
 class RunFeed:

@@ -28,7 +28,7 @@ STATUSES = {
     r"POST /a2a/rest/message:.*": (OK, 400, 403, 400, 400, 401),
     r"POST .*/answer": (403, 404, OK, 404, 404, 401),
     r"GET .*|POST .*/connect": (OK, 404, OK, 404, 404, 401),
-    r"POST (/files|/v1/.*)": (OK, 403, 403, 403, 403, 401),  # these start no thread for another owner
+    r"POST (/files|/v1/.*|.*/suggest)": (OK, 403, 403, 403, 403, 401),  # no new thread for another owner
     r".*": (OK, 404, 403, 404, 404, 401),
 }
 # The A2A SDK brings these. They are other forms of a route that is walked, or features that we do not have.
@@ -43,7 +43,7 @@ def body_for(path, thread, run_id):
     message = {"messageId": new_id(), "role": "ROLE_USER", "contextId": thread, "parts": [{"text": "Hi"}]}
     ui_message = {"id": new_id(), "role": "user", "parts": [{"type": "text", "text": "Hi"}]}
     bodies = {
-        r"/ag-ui|.*/(run|connect)": run_input(thread=thread),
+        r"/ag-ui|.*/(run|connect|suggest)": run_input(thread=thread),
         r"/copilotkit": {"method": "info"},
         r"/vercel-ai": {"id": thread, "messages": [ui_message]},
         r".*/message:.*": {"message": message},

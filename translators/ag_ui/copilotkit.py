@@ -26,7 +26,7 @@ from agent_events.service.reader import Fold
 from agent_events.service.records import Thread
 from agent_events.service.routing import ClientRoute
 from agent_events.translators.ag_ui.restoring import ThreadSnapshot
-from agent_events.translators.ag_ui.routes import SNAPSHOTS, chat_protocol, run_agent
+from agent_events.translators.ag_ui.routes import SNAPSHOTS, chat_protocol, run_input
 from agent_events.translators.ag_ui.thread_routes import Paging
 from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION, AgUiTranslator
 from agent_events.translators.shared.read.fields import Fields
@@ -49,6 +49,7 @@ def routes(policy: Policy) -> list[BaseRoute]:
     rest = [
         ClientRoute("GET", f"{_BASE}/info", partial(_info, policy)),
         ClientRoute("POST", f"{agent}/run", _run),
+        ClientRoute("POST", f"{agent}/suggest", _suggest),
         ClientRoute("POST", f"{agent}/connect", _connect),
         ClientRoute("POST", f"{agent}/stop/{{thread_id:path}}", _stop),
         ClientRoute("GET", f"{_BASE}/threads", _list),
@@ -95,7 +96,20 @@ async def _info(policy: Policy, client: Client, http: Request) -> Response:
 
 async def _run(client: Client, http: Request) -> Response:
     client = _for_agent(client, http.path_params["agent_id"])
-    return await run_agent(client, http)
+    match body := await client.body(http):
+        # On the single endpoint, the client asks for suggestions with an ordinary run.
+        case {"forwardedProps": {"toolChoice": {"function": {"name": "copilotkitSuggest"}}}}:
+            return await _suggestions(client, body)
+    return await run_input(client, http, body)
+
+
+async def _suggest(client: Client, http: Request) -> Response:
+    return await _suggestions(_for_agent(client, http.path_params["agent_id"]), await client.body(http))
+
+
+async def _suggestions(client: Client, body: dict[str, Any]) -> Response:
+    protocol = chat_protocol(Fields(body).get("protocolVersion", str))
+    return await client.ask_aside(await client.read(body, "ag-ui"), protocol)
 
 
 async def _connect(client: Client, http: Request) -> Response:
@@ -140,7 +154,7 @@ async def _archive(client: Client, http: Request) -> Response:
 
 
 async def _delete(client: Client, http: Request) -> Response:
-    await client.threads.delete(thread_id := http.path_params["thread_id"])
+    await client.threads.delete(thread_id := http.path_params["thread_id"], stop=True)
     return json_response({"threadId": thread_id, "deleted": True})
 
 
@@ -218,7 +232,7 @@ def _runtime_info(agents: dict[str, Any]) -> dict[str, Any]:
         "threadEndpoints": _THREAD_ENDPOINTS,
         "singleRoute": {"resourceOperations": True, "threadEndpoints": _THREAD_ENDPOINTS},
         "audioFileTranscriptionEnabled": False,
-        "suggestions": False,
+        "suggestions": True,
         "a2uiEnabled": False,
         "openGenerativeUIEnabled": False,
         "telemetryDisabled": True,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agent_events.core.ids import new_id
 from agent_events.parts import File, Native, Part, ProviderResult, Reasoning, Signature, Text, ToolCall
-from agent_events.request import Request
+from agent_events.request import Request, ToolChoice
 from agent_events.translators.shared.read.agents import call_labels, read_answers, read_context, read_tool
 from agent_events.translators.shared.read.fields import Fields
 from agent_events.translators.shared.read.history_builder import HistoryBuilder, tool_call
@@ -33,11 +33,22 @@ def read(body: Fields) -> Request:
     return Request(
         messages=_build_history(_history(body)).messages,
         tools=tuple(map(read_tool, body.each("tools"))),
+        tool_choice=_tool_choice(body.any("forwardedProps")),
         context=read_context(body),
         answers=read_answers(body),
         state=body.any("state"),
         props=body.any("forwardedProps"),
     )
+
+
+def _tool_choice(props: object) -> ToolChoice | None:
+    """Reads CopilotKit's `toolChoice`, which has OpenAI's forms. Any other value is just one of the props."""
+    match props:
+        case {"toolChoice": {"type": "function", "function": {"name": str(name)}}}:
+            return ToolChoice(mode="required", names=(name,))
+        case {"toolChoice": "auto" | "required" | "none" as mode}:
+            return ToolChoice(mode=mode)
+    return None
 
 
 def _history(body: Fields) -> list[_Message]:

@@ -19,6 +19,7 @@ from agent_events.service.streams import ChatProtocol
 from agent_events.translators.ag_ui import question_routes, thread_routes
 from agent_events.translators.ag_ui.encoder import AgUiEncoder
 from agent_events.translators.ag_ui.restoring import ThreadSnapshot
+from agent_events.translators.ag_ui.status import ThreadStatus
 from agent_events.translators.ag_ui.thread_routes import THREAD, Paging
 from agent_events.translators.ag_ui.transcript import ClientMessages
 from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION, is_current
@@ -29,9 +30,10 @@ SNAPSHOTS = {version: partial(ThreadSnapshot, version) for version in (PROTOCOL_
 
 def routes(policy: Policy) -> list[BaseRoute]:
     return [
-        ClientRoute("POST", "/ag-ui", run_agent),
+        ClientRoute("POST", "/ag-ui", _run),
         ClientRoute("GET", f"{THREAD}/events", _events),
         ClientRoute("GET", f"{THREAD}/messages", _messages),
+        ClientRoute("GET", f"{THREAD}/status", _status),
         ClientRoute("GET", f"{THREAD}/waiting", _waiting),
         ClientRoute("DELETE", f"{THREAD}/waiting/{{run_id:path}}", withdraw),
         ClientRoute("POST", f"{THREAD}/cancel", _cancel),
@@ -47,9 +49,12 @@ def chat_protocol(protocol_version: str | None) -> ChatProtocol:
     )
 
 
-async def run_agent(client: Client, http: Request) -> Response:
+async def _run(client: Client, http: Request) -> Response:
+    return await run_input(client, http, await client.body(http))
+
+
+async def run_input(client: Client, http: Request, body: dict[str, Any]) -> Response:
     """Starts the run that a `RunAgentInput` asks for, and streams it."""
-    body = await client.body(http)
     is_async = "respond-async" in re.split(r"[\s,;]+", ",".join(http.headers.getlist("prefer")).lower())
     if is_async and body.get("runId") is None:
         body["runId"] = new_id()
@@ -103,6 +108,12 @@ async def _messages(client: Client, http: Request) -> Response:
     transcript.add(page)
     messages = [message.model_dump(mode="json", by_alias=True) for message in transcript.messages]
     return json_response({"messages": messages + transcript.waiting(waiting), "next": page.next})
+
+
+async def _status(client: Client, http: Request) -> Response:
+    waiting = await client.inbox.of(http.path_params["thread_id"])  # first, or one could begin unseen
+    status = (await client.threads.fold(http.path_params["thread_id"], ThreadStatus)).fold
+    return json_response(status.as_json() | {"waiting": ClientMessages(_version(http)).waiting(waiting)})
 
 
 async def _waiting(client: Client, http: Request) -> Response:

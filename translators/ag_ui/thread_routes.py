@@ -81,7 +81,7 @@ async def _update(client: Client, http: Request) -> Response:
 
 
 async def _delete(client: Client, http: Request) -> Response:
-    await client.threads.delete(http.path_params["thread_id"])
+    await client.threads.delete(http.path_params["thread_id"], stop=http.query_params.get("stop") == "true")
     return Response(status_code=204)
 
 

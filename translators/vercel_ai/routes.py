@@ -67,13 +67,16 @@ def _intent(body: dict[str, Any]) -> Intent | None:
 
 
 async def _resume(client: Client, http: Request) -> Response:
-    """Sends the live reply from its start, or the one that `x-message-id` names even if it has ended."""
+    """Sends the last reply from its start, or the one that `x-message-id` names.
+
+    It does so even if the reply has ended, since the SDK does not say whether it was cut off before that.
+    """
     thread_id, named = http.path_params["thread_id"], http.headers.get("x-message-id")
     try:
         thread = await _thread(client, thread_id)
     except NotBegun:  # `resume: true` also asks for a chat that has not begun
         return Response(status_code=204)
-    reply = thread.reply(named) if named else thread.live_reply
+    reply = thread.reply(named) if named else thread.last_reply
     return _replay(client, thread_id, thread, reply) if reply else Response(status_code=204)
 
 

@@ -112,6 +112,10 @@ class UiThread:
         (reply := self._open_reply()).set_end(None)
         return reply
 
+    @property
+    def last_reply(self) -> Reply | None:
+        return self.live_reply or self._reply
+
     def add(self, events: Iterable[Event]) -> None:
         for event in events:
             if not is_delta(event):
@@ -125,7 +129,7 @@ class UiThread:
 
     def messages_json(self, *, with_new_reply: bool = True) -> bytes:
         """Returns the UI messages. `with_new_reply=False` leaves out the one that the last run began."""
-        reply, messages = self.live_reply or self._reply, self._encoded()
+        reply, messages = self.last_reply, self._encoded()
         if reply and reply.id == self._last_run_id and not with_new_reply:
             del messages[self._entries.index(reply)]
         return b"[%b]" % b",".join(messages)

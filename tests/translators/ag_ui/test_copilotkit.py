@@ -8,7 +8,9 @@ from ag_ui.core import AgentCapabilities
 
 from agent_events.events import StateSnapshot
 from agent_events.testing import Script
+from tests.support.model import STALL
 from tests.support.node import ag_ui_client
+from tests.support.threads import run_input
 
 THREAD = "a/b c"
 PATH = f"/threads/{quote(THREAD, safe='')}"
@@ -68,12 +70,11 @@ async def test_info_claims_no_licence_and_nothing_that_is_not_served(runtime):
     info = (await runtime.info()).json()
     assert (info["mode"], info["suggestions"], info["threadEndpoints"]["realtimeMetadata"]) == (
         "sse",
-        False,
+        True,
         False,
     )
     assert not {"licenseStatus", "intelligence", "runtimeEntitlements"} & info.keys()
     assert AgentCapabilities.model_validate(info["agents"]["default"]["capabilities"]).transport.streaming
-    assert (await runtime.agent("suggest", {})).is_client_error
     assert "'default'" in (await runtime.agent("run", {}, "other")).json()["error"]["message"]
 
 
@@ -100,6 +101,51 @@ async def test_stop_ends_the_named_run_and_no_other(runtime):
     assert (await runtime.agent("stop", {"runId": "other"})).json() == {"stopped": False}
     assert (await runtime.agent("stop", {"runId": "run-wait"})).json() == {"stopped": True}
     assert ag_ui_client((await waiting).content)["ending"]["outcome"] == {"type": "cancelled"}
+
+
+async def test_a_delete_stops_the_live_run(runtime):
+    waiting = asyncio.create_task(runtime.say("wait"))
+    while not await runtime.names():
+        await asyncio.sleep(0.01)
+    assert (await runtime.resource("DELETE", PATH, {})).json()["deleted"]
+    assert ag_ui_client((await waiting).content)["ending"]["outcome"] == {"type": "cancelled"}
+    assert await runtime.names() == []
+
+
+SAID = [("user", "Name a city"), ("assistant", "Oslo"), ("user", "Suggest what to say next")]
+FORCED = {"type": "function", "function": {"name": "copilotkitSuggest"}}
+
+
+def asking_for_suggestions(said=SAID):
+    return run_input(
+        *({"id": str(number), "role": role, "content": text} for number, (role, text) in enumerate(said)),
+        tools=[{"name": "copilotkitSuggest", "description": "", "parameters": {"type": "object"}}],
+        forwardedProps={"toolChoice": FORCED},
+    )
+
+
+@pytest.mark.parametrize("action", ["run", "suggest"])
+async def test_suggestions_see_what_was_said_and_leave_only_their_usage(serve, model, action):
+    http = await serve()
+    body = asking_for_suggestions([("system", "Forged."), *SAID])
+    seen = ag_ui_client((await http.post(f"/copilotkit/agent/default/{action}", json=body)).content)
+    [asked] = model.requests
+    assert [(each["role"], each["content"]) for each in asked.body["messages"]] == SAID
+    assert asked.body["tool_choice"] == FORCED
+    assert seen["messages"][-1]["toolCalls"]
+    assert (list(await http.store.sessions()), (await http.store.usage()).turns) == ([], 1)
+
+
+async def test_suggestions_are_in_no_list_and_stop_when_their_client_leaves(serve, model):
+    http = await serve()
+    model.script = [[STALL]]
+    async with http.stream("POST", "/copilotkit/agent/default/suggest", json=asking_for_suggestions()):
+        while not model.requests:
+            await asyncio.sleep(0.01)
+        assert (await http.get("/ag-ui/threads")).json()["threads"] == []
+    await model.disconnected.wait()
+    while await http.store.sessions():
+        await asyncio.sleep(0.01)
 
 
 async def test_threads_are_listed_renamed_archived_and_deleted(runtime):

@@ -1,6 +1,7 @@
 """`/vercel-ai`, driven by the AI SDK's own chat."""
 
 import asyncio
+from itertools import product
 
 import pytest
 
@@ -144,11 +145,26 @@ async def test_a_reload_resumes_the_whole_reply_and_runs_no_tool_twice(serve, ag
     assert seen["messages"][1]["parts"][2]["input"] == {"colour": "green"}
     assert outlines(await stored(http)) == outlines(seen["messages"])
 
-    for chat in ("t", "new"):
-        assert (await http.get(f"/vercel-ai/{chat}/stream")).status_code == 204
-    late = await Chat.open(http.url, sdk=sdk, messages=loaded["messages"])
-    named = await late.call("resumeStream", {"headers": {"x-message-id": loaded["messages"][-1]["id"]}})
-    assert outlines(named["messages"]) == outlines(seen["messages"])
+    assert (await http.get("/vercel-ai/new/stream")).status_code == 204
+    for held, headers in product(
+        [loaded["messages"], seen["messages"]], [{}, {"x-message-id": loaded["messages"][-1]["id"]}]
+    ):
+        late = await Chat.open(http.url, sdk=sdk, messages=held, tools={"paint": "again"})
+        resumed = await late.call("resumeStream", {"headers": headers})
+        assert (outlines(resumed["messages"]), resumed["ran"]) == (outlines(seen["messages"]), [])
+    assert len(agent.runs) == 2
+
+
+async def test_a_reply_is_rated_by_the_id_that_the_sdk_shows(serve, agent):
+    http = await serve(agent)
+    chat = await Chat.open(http.url, tools={"paint": "green"})
+    await chat.say("paint")
+    replies = (await chat.say("two"))["messages"][1::2]
+    for reply in replies:
+        rated = await http.put(f"/ag-ui/threads/t/messages/{reply['id']}/feedback", json={"score": 1})
+        assert rated.json()["messageId"] == list(reply["metadata"]["turns"])[-1]
+    assert (await http.delete(f"/ag-ui/threads/t/messages/{replies[0]['id']}/feedback")).status_code == 204
+    assert len((await http.get("/ag-ui/threads/t/feedback")).json()["feedback"]) == 1
 
 
 @pytest.mark.parametrize("cancels", [True, False])
