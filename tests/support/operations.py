@@ -38,7 +38,7 @@ async def agent(run):
     for call in turn.calls:
         await run.call_tool(call, pay)
     if verb == "ask":
-        await run.pause(*(Interrupt(interrupt_id=f"{run.id}-{n}", reason="confirm") for n in (1, 2)))
+        await run.pause(*(Interrupt(interrupt_id=f"{run.run_id}-{n}", reason="confirm") for n in (1, 2)))
 
 
 def on_run_end(ended):
