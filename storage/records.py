@@ -90,8 +90,11 @@ class StoredRun(Model):
     """How many workers it has had."""
     cancel_reason: str | None = None
     error_message: str | None = None
+    on_branch: bool = True
+    """Whether its end is on the current branch."""
+    title: str | None = None
+    """This, `agent` and `org` are its session's."""
     agent: str | None = None
-    """This and `org` are its session's."""
     org: str | None = None
     waiting_messages: int = 0
     """How many wait behind it. Only a session's latest run has these, or `open_questions`."""

@@ -44,7 +44,6 @@ _TERM_LENGTH = 1000  # SQLite refuses a pattern of over 50,000 bytes, and foldin
 def scoped(
     tables: Tables, table: sa.FromClause, time: sa.ColumnElement[datetime], filters: Bounds
 ) -> list[Condition]:
-    since, until = filters.get("since"), filters.get("until")
     # SQLite would walk all of an owner's rows, for their order, rather than look an id up.
     has_id = any(filters.get(name) is not None for name in IDS)
     sessions = table if "org" in table.c else tables.sessions.alias()
@@ -54,9 +53,14 @@ def scoped(
     return [
         *owned(table, scope_of(filters), by_index=not has_id),
         *company,
-        *([time >= _in_utc(since)] if since else []),
-        *([time < _in_utc(until)] if until else []),
+        *_between(time, filters.get("since"), filters.get("until")),
     ]
+
+
+def _between(
+    time: sa.ColumnElement[datetime], since: datetime | None, until: datetime | None
+) -> list[Condition]:
+    return [*([time >= _in_utc(since)] if since else []), *([time < _in_utc(until)] if until else [])]
 
 
 def _of_company(sessions: sa.ColumnCollection[str, Any], filters: Bounds) -> list[Condition]:
@@ -80,14 +84,20 @@ def model_name(messages: Messages) -> sa.ColumnElement[str]:
 
 def of_sessions(tables: Tables, filters: Filters) -> list[Condition]:
     sessions, messages = tables.sessions.c, tables.messages.c
-    where = [sessions.last_seq > 0, *scoped(tables, tables.sessions, sessions.updated_at, filters)]
+    runs, by_activity = tables.runs.c, filters.get("by_activity")
+    since, until = (filters.get("since"), filters.get("until")) if by_activity else (None, None)
+    bounds: Filters = {**filters, "until": None} if by_activity else filters
+    where = [sessions.last_seq > 0, *scoped(tables, tables.sessions, sessions.updated_at, bounds)]
     where += _of_session(tables, filters)
     if (statuses := _statuses(filters)) is not None:
         where.append(sessions.status.in_(statuses))
-    if of_run := _of_run(tables, filters) + _equal((tables.runs.c.error_code, filters.get("error_code"))):
-        where.append(sa.exists().where(tables.runs.c.session_id == sessions.id, *of_run))
+    of_run = _of_run(tables, filters) + _equal((runs.error_code, filters.get("error_code")))
+    if of_run := of_run + _between(runs.updated_at, since, None) + _between(runs.started_at, None, until):
+        where.append(sa.exists().where(runs.session_id == sessions.id, *of_run))
     has_message = sa.exists().where(messages.session_id == sessions.id)
-    where += _through_messages(tables, filters, has_message)
+    where += _through_messages(
+        tables, filters, has_message.where(*_between(messages.created_at, since, until))
+    )
 
     def has_id(wanted: str, *, scanning: bool = False) -> Condition:
         holders = sa.select(ids.runs_with(tables, wanted, scanning=scanning).c.session_id)

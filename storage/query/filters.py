@@ -15,7 +15,7 @@ Missing = Literal[TurnField, SessionField]
 
 IDS = ("session_id", "task_id", "response_id", "message_id", "history_hash", "request_hash")
 # Most sessions are not archived, so a chat's list of threads finds its rows at once.
-_CHEAP = {"owner", "org", "agent", "within_reach_of", "since", "until", "archived"}
+_CHEAP = {"owner", "org", "agent", "within_reach_of", "since", "until", "archived", "by_activity"}
 
 
 class Bounds(TypedDict, total=False):
@@ -54,6 +54,8 @@ class Filters(Bounds, total=False):
     archived: bool | None
     is_asking: bool | None
     """Keeps the sessions that may have an open question."""
+    by_activity: bool
+    """Whether a session passes `since` and `until` by any of its runs and turns, not by its last event."""
 
 
 class TurnFilters(Filters, total=False):

@@ -16,14 +16,17 @@ def is_named(sessions: sa.ColumnCollection[str, Any], wanted: str) -> sa.ColumnE
 def runs_with(tables: Tables, wanted: str, *, scanning: bool = False) -> sa.Subquery:
     """Builds the `session_id` and `run_id` of each run, task, trace, message or response with this id.
 
-    Those all have an index. With `scanning`, it also reads through the calls and the questions.
+    Those have an index, but for the few runs that wait. With `scanning`, it also reads through the calls
+    and the questions.
     """
     runs, messages, calls, events = (
         table.alias().c for table in (tables.runs, tables.messages, tables.tool_calls, tables.events)
     )
     of_runs = sa.select(runs.session_id, runs.id.label("run_id"))
     of_messages = sa.select(messages.session_id, messages.run_id)
+    inbox = tables.inbox.alias().c
     found = [
+        sa.select(inbox.session_id, inbox.run_id).where(inbox.run_id == wanted),
         *(of_runs.where(runs[name] == wanted) for name in ("id", "task_id", "trace_id")),
         *(of_messages.where(messages[name] == wanted) for name in ("id", "response_id")),
     ]

@@ -56,16 +56,21 @@ def message_rows(tables: Tables) -> sa.Select[Any]:
 @lru_cache(maxsize=8)  # to build it costs more than to run it
 def _run_rows(tables: Tables) -> sa.Select[Any]:
     runs, events = tables.runs.c, tables.events.alias().c
-    end = sa.select(events.body).where(events.session_id == runs.session_id, events.seq == runs.last_seq)
+    last = sa.select().where(events.session_id == runs.session_id, events.seq == runs.last_seq)
+    end, on_branch = (
+        last.add_columns(column).scalar_subquery() for column in (events.body, events.on_branch)
+    )
+    of_session = ("thread_id", "title", "agent", "org")
     return sa.select(
         *(column for column in runs if column.name in StoredRun.model_fields and column.name != "agent"),
         runs.first_seq,
-        *(traits.of_session(tables, tables.runs, name).label(name) for name in ("thread_id", "agent", "org")),
+        *(traits.of_session(tables, tables.runs, name).label(name) for name in of_session),
+        sa.func.coalesce(on_branch, True).label("on_branch"),
         traits.waiting_messages(tables).label("waiting_messages"),
         traits.open_questions(tables).label("open_questions"),
         traits.hook_failures(tables).label("hook_failures"),
         # The end of a failed run, as `damage.read` takes it.
-        sa.case((runs.outcome == "failed", end.scalar_subquery())).label("body"),
+        sa.case((runs.outcome == "failed", end)).label("body"),
         *(runs.id.label("run_id"), runs.last_seq.label("seq"), sa.literal("run_end").label("kind")),
     )
 

@@ -60,7 +60,8 @@ def waiting_messages(tables: Tables) -> Column:
 
 def open_questions(tables: Tables) -> Column:
     """Counts the questions that have no answer, since the last message with which a user moved on."""
-    runs, events, messages = tables.runs.c, tables.events.c, tables.messages.alias().c
+    runs, events = tables.runs.c, tables.events.c
+    messages, asked = tables.messages.alias().c, tables.events.alias().c
     moved_on = (
         sa.select(messages.seq)
         .where(messages.session_id == runs.session_id, messages.role == "user")
@@ -69,11 +70,16 @@ def open_questions(tables: Tables) -> Column:
         .limit(1)
         .correlate(tables.runs)
     )
+    # The answers that follow that message cancel earlier questions, so the count begins at the next question.
+    first_question = (
+        sa.select(sa.func.min(asked.seq))
+        .where(asked.session_id == runs.session_id, asked.type == "interrupt", asked.on_branch)
+        .where(asked.seq > sa.func.coalesce(moved_on.scalar_subquery(), 0))
+        .correlate(tables.runs)
+    )
     balance = unanswered(tables)
     count = sa.select(sa.case((balance > 0, balance), else_=0)).where(
-        events.session_id == runs.session_id,
-        events.seq > sa.func.coalesce(moved_on.scalar_subquery(), 0),
-        events.on_branch,
+        events.session_id == runs.session_id, events.seq >= first_question.scalar_subquery(), events.on_branch
     )
     count_if_latest = _if_latest(tables, count.correlate(tables.runs).scalar_subquery())
     return sa.case((runs.outcome == "completed", 0), else_=count_if_latest)

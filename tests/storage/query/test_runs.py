@@ -55,6 +55,16 @@ async def test_every_list_takes_the_filters_of_the_others(day):
         await day.runs(has="luck")
 
 
+async def test_a_session_that_went_on_later_is_found_by_its_activity(day):
+    paid, declined = await day.turns(session_id="cards")
+    until = (await day.runs(run_id="cards-paid")).items[0].started_at
+    assert not await day.sessions(until=until)
+    assert [each.id for each in await day.sessions(until=until, by_activity=True)] == ["cards"]
+    for turn, found in ((declined, ["cards"]), (paid, [])):
+        failing = await day.sessions(since=turn.created_at, has="failed_call", org="acme", by_activity=True)
+        assert [each.id for each in failing] == found
+
+
 async def test_a_tools_figures_count_each_turn_once_and_its_failures_are_marked(day):
     [pay] = await day.stats("tool", org="acme")
     assert (pay.calls, pay.errors, pay.turns, pay.input_tokens) == (4, 2, 2, 2000)
