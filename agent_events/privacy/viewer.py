@@ -34,8 +34,9 @@ class Viewer:
 
     def feed(self, event: Event) -> list[Event]:
         """Is `show` for a stream that has begun, so a view that raises ends it as a failed run."""
-        is_plain = self._view is None and type(event) is LlmResponse and event.partial and not event.private
-        if is_plain and not has_files(event):
+        # A subagent's delta has no mark of its own, but its call may have one.
+        is_plain = type(event) is LlmResponse and event.partial and not (event.private or event.subagent_id)
+        if is_plain and self._view is None and not has_files(event):
             return [event]
         if self.error:
             return []

@@ -20,6 +20,7 @@ from agent_events.events import (
     as_input,
 )
 from agent_events.parts import Native, ProviderResult, Reasoning, Signature, Text, ToolCall
+from agent_events.privacy.viewer import Viewer
 from agent_events.testing import Script, check_turns
 from agent_events.transforms import Hide
 
@@ -192,6 +193,13 @@ def test_a_subagent_is_hidden_with_its_calls_result():
     output = transformed(Hide("tool-results"), [RunStart(), *LOOKUP.events(), *work, RESULT, COMPLETED])
     assert "FOUND" not in left_of(output)
     assert not [event for event in output if isinstance(event, SubagentStart | SubagentEnd)]
+
+
+def test_a_live_client_gets_no_delta_of_a_marked_calls_subagent():
+    inner = [event.model_copy(update={"subagent_id": "a"}) for event in Script().text("FOUND").events()]
+    start = SubagentStart(subagent_id="a", name="researcher", call_id="call_1")
+    viewer, events = Viewer(()), [RunStart(), *marked(LOOKUP.events(), "tool-results"), start, *inner]
+    assert left_of(shown for event in events for shown in viewer.feed(event)) == SECRETS - {"FOUND"}
 
 
 def test_a_subagents_turn_does_not_decide_the_outcome():
