@@ -28,7 +28,8 @@ STATUSES = {
     r"POST /a2a/rest/message:.*": (OK, 400, 403, 400, 400, 401),
     r"POST .*/answer": (403, 404, OK, 404, 404, 401),
     r"GET .*|POST .*/connect": (OK, 404, OK, 404, 404, 401),
-    r"POST (/files|/v1/.*|.*/suggest)": (OK, 403, 403, 403, 403, 401),  # no new thread for another owner
+    r"POST (/files|/v1/.*)": (OK, 403, 403, 403, 403, 401),  # these start no thread for another owner
+    r"POST .*/suggest": (OK, 404, 404, 404, 404, 401),  # its thread is always a new one
     r".*": (OK, 404, 403, 404, 404, 401),
 }
 # The A2A SDK brings these. They are other forms of a route that is walked, or features that we do not have.
