@@ -16,7 +16,7 @@ QUICK_ARGUMENTS = {
     "files": ("30",),
     "a2a_turn": (),
     "long_thread": (),
-    "gateway": ("1",),
+    "gateway": ("3",),
     "load": ("steady",),
     "takeover": ("--quick",),
     "soak": ("streams",),

@@ -1,25 +1,27 @@
-"""The server's CPU beside that of smg, a gateway in Rust: `python -m benchmarks.gateway [ROUNDS]`.
+"""The server's CPU beside that of smg, a gateway in Rust: `python -m benchmarks.gateway --help`.
 
 Both relay the same loopback Chat model over connections that are kept alive. smg passes the bytes on and
-stores nothing. We translate to AG-UI, and store each turn in a SQLite file.
+stores nothing. We translate to AG-UI, and store each turn in a SQLite file. All servers stay up and take turns.
 """
 
+import argparse
 import asyncio
 import gc
 import shutil
 import statistics
-import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from agent_events.core.ids import new_id
 from benchmarks import served
 from benchmarks.loopback import HOST, Answer, Reply, http_request, model
 from benchmarks.routes import ROUTES, Route
 from benchmarks.served import Server, running, serving
-from benchmarks.timing import against
+from benchmarks.timing import against, in_turns, median_ratio
 from tests.support.serving import free_port
 
 WORD = "a few more words "
@@ -36,8 +38,8 @@ class Load(NamedTuple):
 
 
 WARM_UP = Load(clients=10, turns=3, chunks=5, gap=0.001)
-LONG = Load(clients=200, turns=1, chunks=150, gap=0.04, ramp=1)
-SHORT = Load(clients=30, turns=30, chunks=5, gap=0.002)
+LONG = Load(clients=100, turns=1, chunks=60, gap=0.025, ramp=0.2)
+SHORT = Load(clients=30, turns=8, chunks=5, gap=0.002)
 
 
 async def play(prompt: str, answer: Answer) -> None:
@@ -107,34 +109,46 @@ async def _relays(server: Server) -> bool:
     return False
 
 
-async def compare(db: str, rounds: int) -> None:
-    async with model(play, keeps_alive=True) as port, serving(port, db) as ours, smg(port) as theirs:
-        await cpu_seconds(ours, ROUTES["ag-ui"], WARM_UP)
+async def compare(folder: str, rounds: int, others: dict[str, dict[str, Any]]) -> None:
+    """`others` has, for each further server of ours, the options of `serving`."""
+    async with AsyncExitStack() as stack:
+        port = await stack.enter_async_context(model(play, keeps_alive=True))
+        servers = {"smg": (await stack.enter_async_context(smg(port)), ROUTES["chat"])}
+        for number, (name, options) in enumerate({"ours": {}, **others}.items()):
+            server = await stack.enter_async_context(serving(port, f"{folder}/{number}.db", **options))
+            servers[name] = server, ROUTES["ag-ui"]
+            await cpu_seconds(*servers[name], SHORT)
         gc.freeze()
-        for name, load, count, target in (
-            ("a chunk of a long turn", LONG, LONG.clients * LONG.chunks, 3),
-            ("a short turn", SHORT, SHORT.clients * SHORT.turns, 5),
+        for what, load, count, target in (
+            ("a chunk of a long turn", LONG, LONG.clients * LONG.chunks, 3.2),
+            ("a short turn", SHORT, SHORT.clients * SHORT.turns, 6.5),
         ):
-            pairs = [
-                (
-                    await cpu_seconds(ours, ROUTES["ag-ui"], load),
-                    await cpu_seconds(theirs, ROUTES["chat"], load),
-                )
-                for _ in range(rounds)
-            ]
-            our, their = (statistics.median(each) / count * 1e6 for each in zip(*pairs, strict=True))
-            print(
-                f"CPU for {name:<24}{our:6.0f} µs   smg {their:4.0f} µs", against(our / their, at_most=target)
-            )
+            jobs = {name: partial(cpu_seconds, *server, load) for name, server in servers.items()}
+            seconds = await in_turns(jobs, rounds)
+            print(f"CPU for {what}")
+            for name, each in seconds.items():
+                line = f"  {name:<24}{statistics.median(each) / count * 1e6:6.0f} µs"
+                if name != "smg":
+                    line += f"  of smg's{against(median_ratio(each, seconds['smg']), at_most=target)}"
+                if name in others:
+                    line += f"  ours is {median_ratio(seconds['ours'], each):.2f} of it"
+                print(line, flush=True)
 
 
-def main(rounds: int = 3) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rounds", type=int, nargs="?", default=11)
+    parser.add_argument("--checkout", action="append", default=[], help="also measure another checkout")
+    parser.add_argument("--python", action="append", default=[], help="also run ours on another Python")
+    given = parser.parse_args()
     if shutil.which("smg") is None:
         print("Skipped, since smg is not on PATH. Install it with `uv tool install smg`.")
         return
+    others = {each: {"checkout": Path(each)} for each in given.checkout}
+    others |= {each: {"python": each} for each in given.python}
     with tempfile.TemporaryDirectory() as folder:
-        served.run(compare(f"{folder}/turns.db", rounds))
+        served.run(compare(folder, given.rounds, others))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -1,9 +1,11 @@
 """`agent-events serve` as a process: what it uses, read from Linux's /proc, and what it stored."""
 
 import asyncio
+import ctypes
 import os
 import resource
 import sys
+import time
 from asyncio.subprocess import PIPE
 from collections import defaultdict
 from collections.abc import AsyncIterator, Coroutine, Iterator
@@ -20,6 +22,7 @@ from tests.support import postgres
 from tests.support.serving import free_port
 
 T = TypeVar("T")
+_LIBC = ctypes.CDLL(None)
 
 
 class Server:
@@ -65,20 +68,21 @@ class Server:
 
 
 def cpu_seconds(proc: Path) -> float:
-    """Counts the process with that folder of /proc, and all its descendants."""
-    return _cpu_ticks(proc) / os.sysconf("SC_CLK_TCK")
+    """Counts the process with that folder of /proc, and all its descendants.
 
-
-def _cpu_ticks(proc: Path) -> int:
-    user, system = (proc / "stat").read_text().rpartition(")")[2].split()[11:13]
+    It reads each one's clock, since /proc counts in ticks of 10 ms.
+    """
+    clock = ctypes.c_int()
+    if _LIBC.clock_getcpuclockid(int(proc.name), ctypes.byref(clock)):
+        return 0  # it has just ended
     children = (pid for listed in proc.glob("task/*/children") for pid in listed.read_text().split())
-    return int(user) + int(system) + sum(_cpu_ticks(proc.parent / pid) for pid in children)
+    return time.clock_gettime(clock.value) + sum(cpu_seconds(proc.parent / pid) for pid in children)
 
 
 @asynccontextmanager
-async def running(port: int, *command: object) -> AsyncIterator[Server]:
+async def running(port: int, *command: object, **options: Any) -> AsyncIterator[Server]:
     """Runs a command that listens on `port`, and stops it afterwards."""
-    process = await asyncio.create_subprocess_exec(*map(str, command), stdout=PIPE, stderr=PIPE)
+    process = await asyncio.create_subprocess_exec(*map(str, command), stdout=PIPE, stderr=PIPE, **options)
     try:
         yield Server(process, port)
     finally:
@@ -89,11 +93,17 @@ async def running(port: int, *command: object) -> AsyncIterator[Server]:
 
 @asynccontextmanager
 async def serving(
-    model_port: int, db: object, *flags: object, module: str = "agent_events"
+    model_port: int,
+    db: object,
+    *flags: object,
+    module: str = "agent_events",
+    python: object = sys.executable,
+    checkout: Path | None = None,
 ) -> AsyncIterator[Server]:
+    """Starts this checkout's server, or another's."""
     port = free_port()
     arguments = ("serve", "--upstream", f"http://{HOST}:{model_port}", "--db", db, "--port", port, *flags)
-    async with running(port, sys.executable, "-m", module, *arguments) as server:
+    async with running(port, python, "-m", module, *arguments, cwd=checkout) as server:
         await server.until_healthy()
         yield server
 

@@ -1,6 +1,7 @@
 """CPU time of pipelines that are compared with each other."""
 
 import gc
+import statistics
 import time
 
 
@@ -27,6 +28,23 @@ async def best_cpu(jobs, rounds):
             best[name] = min(best[name], time.process_time() - started)
     gc.unfreeze()
     return best
+
+
+async def in_turns(jobs, rounds):
+    """Lists the figure that each async job returns in each round.
+
+    A machine's speed drifts by more than most changes gain. So the jobs take short turns, in an order that
+    flips each round, and `median_ratio` compares only the figures of one round.
+    """
+    figures = {name: [] for name in jobs}
+    for number in range(rounds):
+        for name in reversed(jobs) if number % 2 else jobs:
+            figures[name].append(await jobs[name]())
+    return figures
+
+
+def median_ratio(ours, theirs):
+    return statistics.median(our / their for our, their in zip(ours, theirs, strict=True))
 
 
 def against(ratio, *, at_most=None, at_least=None):
