@@ -79,7 +79,8 @@ def update(
 
     An expression is a column's own SQL, in which `old` is the stored row and `given` the new one.
     """
-    columns = _columns(rows, needed=expressions)
+    if not (columns := _columns(rows, needed=expressions)):
+        return 0
     values = {name: f"coalesce(given.{name}, old.{name})" for name in columns if name not in key}
     changes = ", ".join(f"{name} = {value}" for name, value in (values | expressions).items())
     matches = " AND ".join(f"old.{name} = given.{name}" for name in key)

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from operator import length_hint
 from queue import SimpleQueue
 from sqlite3 import ProgrammingError
 from typing import Any, TypeVar
@@ -17,17 +18,29 @@ from weakref import WeakSet
 
 import sqlalchemy as sa
 
+from agent_events.core.limits import MIB
+
 T = TypeVar("T")
 _Job = tuple[Callable[[sa.Connection], Any], str, Future[Any]]
 
+_MOST_CACHED_BYTES = 8 * MIB
+_PROGRAM_BYTES_A_CHARACTER = 40
+
 
 class ConnectionThread:
-    """It connects when it has work, and again after a fork."""
+    """It connects when it has work, and again after a fork.
+
+    sqlite3 caches statements, which saves a third of a commit. But each keeps a copy of its last values, and
+    only closing the connection frees them. So it also connects again once they have grown large.
+    """
 
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
         self._connection: sa.Connection | None = None
         self._driver: Any = None
+        self._cached: dict[str, int] = {}
+        """About how many bytes each statement holds."""
+        self._cached_bytes = 0
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._has_stopped: Future[None] = Future()
         self._in_use = threading.Lock()
@@ -76,7 +89,7 @@ class ConnectionThread:
         return True
 
     def _commit(self, work: Callable[[sa.Connection], T], begin: str) -> T:
-        connection = self._connection = self._connection or self._engine.connect()
+        connection = self._connection = self._connection or self._connect()
         try:
             self._driver = connection.connection.driver_connection
             connection.exec_driver_sql(begin)
@@ -87,7 +100,22 @@ class ConnectionThread:
             if self._driver and self._driver.in_transaction:  # as after a commit that failed
                 self._driver.rollback()
             raise
+        finally:
+            if self._cached_bytes > _MOST_CACHED_BYTES:
+                self._disconnect()
         return result
+
+    def _connect(self) -> sa.Connection:
+        connection = self._engine.connect()
+        self._cached, self._cached_bytes = {}, 0
+        sa.event.listen(connection, "before_cursor_execute", self._count_cached)
+        return connection
+
+    def _count_cached(self, _connection: Any, _cursor: Any, statement: str, values: Any, *_: Any) -> None:
+        last = values[-1] if values and type(values) is list else values  # a list has many rows
+        size = _PROGRAM_BYTES_A_CHARACTER * len(statement) + sum(map(length_hint, last))
+        self._cached_bytes += size - self._cached.get(statement, 0)
+        self._cached[statement] = size
 
     def _disconnect(self) -> None:
         connection, self._connection, self._driver = self._connection, None, None

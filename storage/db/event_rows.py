@@ -21,6 +21,13 @@ from agent_events.storage.prices import BUNDLED, Prices
 Row = bulk.Row
 
 _NO_RUN_CHANGES: Row = dict.fromkeys((*columns.OF_START, *columns.OF_END, "updated_at"))
+RUN_EXPRESSIONS = {
+    "outcome": "coalesce(given.outcome, old.outcome)",
+    "continuation": "CASE WHEN given.outcome IS NULL THEN old.continuation END",
+    "cancel_reason": """CASE WHEN coalesce(given.outcome, 'cancelled') = 'cancelled'
+        THEN coalesce(given.cancel_reason, old.cancel_reason) END""",
+}
+"""For `run_changes`. An end drops what was kept for a later worker, and a stop that came too late."""
 
 
 def now() -> datetime:
@@ -124,7 +131,7 @@ def append(
 ) -> None:
     """Writes the entries of many runs with one statement a table. Their sessions must be locked."""
     changes = [run_changes(addition) for addition in additions if addition.entries]
-    bulk.update(connection, tables.runs, changes, key=("session_id", "id"))
+    bulk.update(connection, tables.runs, changes, key=("session_id", "id"), **RUN_EXPRESSIONS)
     append_rows(connection, tables, additions, prices)
 
 

@@ -64,8 +64,7 @@ class Sqlite(_SqliteDialect):
             url = url.set(database=str(self._file))
         pool = sa.NullPool if self._file else sa.StaticPool
         self._reading = _engine(url, pool)
-        # A cached statement would keep a copy of its last values, however large they were.
-        self._writing = _engine(url, pool, cached_statements=0)
+        self._writing = _engine(url, pool, cached_statements=512)  # each number of rows has its own
         # Only writing changes these settings, so a file that is not ours is refused as it is.
         if not settings.read_only:
             sa.event.listen(self._writing, "connect", _make_durable)

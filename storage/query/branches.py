@@ -79,7 +79,7 @@ def switch(connection: sa.Connection, database: Database, name: Name, branch_id:
     event_rows.append(
         connection, database.tables, [Addition(session_id, start.run_id, session.owner, entries)]
     )
-    endings.follow_up(connection, database, in_session & (runs.c.id == start.run_id))
+    endings.follow_up(connection, database, [(session_id, start.run_id)])
     database.notify(connection, [session_id])
     return session_id
 

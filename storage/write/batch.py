@@ -117,10 +117,9 @@ def _update_queue(connection: sa.Connection, database: Database, additions: Mapp
         if entries and claim.terms.is_waiting and isinstance(entries[0].event, RunStart):
             begun.append({"session_id": session_id, "run_id": run_id})
         if entries and isinstance(entries[-1].event, RunEnd):
-            ended.append(claim.lease)
+            ended.append((session_id, run_id))
     bulk.delete(connection, database.tables.inbox, begun)
-    if ended:
-        endings.follow_up(connection, database, database.among(database.tables.runs.c.lease, ended))
+    endings.follow_up(connection, database, ended)
 
 
 def _let_go(connection: sa.Connection, database: Database, writes: Sequence[Write]) -> None:
@@ -178,9 +177,10 @@ def _update_runs(
             unchanged.append({"session_id": addition.session_id, "id": claim.run_id, "lease": claim.lease})
     runs, key = database.tables.runs, ("session_id", "id", "lease")
     expiry = f"{database.CLOCK} + {database.settings.lease:f}"
-    updated = sum(
-        bulk.update(connection, runs, rows, key=key, lease_expires=expiry) for rows in (changed, unchanged)
+    updated = bulk.update(
+        connection, runs, changed, key=key, lease_expires=expiry, **event_rows.RUN_EXPRESSIONS
     )
+    updated += bulk.update(connection, runs, unchanged, key=key, lease_expires=expiry)
     leases = {claim.lease for claim in additions}
     if updated == len(leases):
         return leases

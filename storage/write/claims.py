@@ -89,6 +89,8 @@ def _from_the_queue(
     connection: sa.Connection, database: Database, claim: Claim, session: Session
 ) -> Session | Exception | None:
     """Takes a run over, or refuses work that has left the queue. With None, the run is to be inserted."""
+    if claim.terms.attempt == 1 and not claim.terms.is_waiting:
+        return None
     runs, inbox, attempt = database.tables.runs, database.tables.inbox, claim.terms.attempt
     this_run = {"session_id": session.id, "id": claim.run_id}
     is_ours = runs.c.lease == claim.lease  # an earlier try landed after all
@@ -98,12 +100,10 @@ def _from_the_queue(
         taken = update.values(lease=claim.lease, worker=this_worker(), attempt=attempt)
         if connection.execute(taken).rowcount:
             return session
-    elif claim.terms.is_waiting:
+    else:
         waits = sa.exists().where(inbox.c.session_id == session.id, inbox.c.run_id == claim.run_id)
         if connection.scalar(sa.select(waits | sa.exists().where(is_ours))):
             return None
-    else:
-        return None
     recovery.delete_if_empty(connection, database, session.id)
     return NotFoundError(f"The run {claim.run_id!r} no longer waits for a worker.")
 

@@ -162,7 +162,7 @@ def _is_run(database: Database, run: sa.Row[Any]) -> sa.ColumnElement[bool]:
 def _close(connection: sa.Connection, database: Database, run: sa.Row[Any], failure: Failure | None) -> None:
     entries = ending(connection, database, run, failure)
     event_rows.append(connection, database.tables, [Addition(run.session_id, run.id, run.owner, entries)])
-    endings.follow_up(connection, database, _is_run(database, run))
+    endings.follow_up(connection, database, [(run.session_id, run.id)])
 
 
 def _leave_to_another(

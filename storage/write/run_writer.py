@@ -55,7 +55,7 @@ class RunWriter:
         self._is_in_doubt = False
         """Whether a write was taken and not confirmed."""
         self._hand_over: HandOver | None = None
-        self._sent_at = self._renewed_at = 0.0
+        self._sent_at = self.renewed_at = 0.0
         """When the latest write began, and the latest that renewed the lease."""
         self._has_news = asyncio.Event()
         self._waiter: tuple[asyncio.Future[None], Callable[[], bool]] | None = None
@@ -129,8 +129,7 @@ class RunWriter:
     async def confirm_lease(self) -> None:
         # The database's clock renewed the lease after that write began, so ours need only measure a span.
         while (
-            not (self.error or self.is_done)
-            and time.monotonic() - self._renewed_at > self._settings.lease / 2
+            not (self.error or self.is_done) and time.monotonic() - self.renewed_at > self._settings.lease / 2
         ):
             self._has_news.clear()
             self._queue.write_now(self.claim)
@@ -164,7 +163,7 @@ class RunWriter:
         if not isinstance(verdict, Session):
             self.refuse(verdict)
             return
-        self.granted, self._renewed_at = verdict, self._sent_at
+        self.granted, self.renewed_at = verdict, self._sent_at
         if not write.is_meant_for(verdict):
             self.pending.reset(verdict.last_seq)
             self._is_in_doubt = False

@@ -1,6 +1,7 @@
 """One task that writes for all of a process's live runs, many in one commit."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -21,6 +22,8 @@ from agent_events.storage.write.session_cache import CachedSession, SessionCache
 from agent_events.storage.write.supplier import FileSupplier
 
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
+# A commit costs as much as ten writes in it. So while other runs could share one, commits are spaced.
+_SPACING_FOR_A_RUN, _LONGEST_SPACING = 0.001, 0.02
 
 
 class _Outdated(Exception):
@@ -78,7 +81,7 @@ class Writer:
         """Writes the runs as they fall due, for ever."""
         backoff = Backoff()
         while True:
-            claims = await self._queue.take()
+            claims, began = await self._queue.take(), time.monotonic()
             try:
                 await self._write_isolating_faults(claims)
             except _Outdated:
@@ -96,6 +99,9 @@ class Writer:
             else:
                 self.last_error = ""
                 backoff.reset()
+                spacing = min((len(self.runs) - 1) * _SPACING_FOR_A_RUN, _LONGEST_SPACING)
+                if (rest := began + spacing - time.monotonic()) > 0:
+                    await asyncio.sleep(rest)
 
     async def _write_isolating_faults(self, claims: list[Claim]) -> None:
         """Halves a batch that the database refuses for good, until only the run at fault fails."""
@@ -173,9 +179,11 @@ class Writer:
                 run.fail(StorageError(f"No write was confirmed in {seconds:g} s. {self.last_error}".strip()))
 
     def renew_leases(self) -> None:
-        """Writes every run, which renews its lease even if it has nothing new."""
-        for claim in self.runs:
-            self._queue.write_now(claim)
+        """Writes the runs that were not written just now, which renews their leases."""
+        just_now = time.monotonic() - self._settings.lease / 20
+        for claim, run in self.runs.items():
+            if run.renewed_at < just_now:
+                self._queue.write_now(claim)
 
     def cancel(self, reasons: Mapping[str, str]) -> None:
         """Stops the runs that have these leases."""

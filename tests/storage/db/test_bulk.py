@@ -10,6 +10,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from agent_events.storage.db import bulk
+from agent_events.storage.db.connection_thread import ConnectionThread
 from agent_events.storage.db.schema import Label, Moment, Plain, is_stored_as_it_is
 
 AT = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
@@ -50,3 +51,20 @@ def test_sqlite_gets_a_time_in_sqlalchemys_own_format(moment):
 def test_a_column_that_skips_conversion_needs_none(texts):
     converted = [Label().process_bind_param(text, None) for text in texts]
     assert converted == texts or not is_stored_as_it_is(texts)
+
+
+async def test_a_connection_keeps_its_statements_unless_they_hold_large_values(tmp_path):
+    def driver_after(size):
+        def work(connection):
+            connection.exec_driver_sql("SELECT length(?)", ("x" * size,))
+            return connection.connection.driver_connection
+
+        return thread.transact(work, "BEGIN")
+
+    thread = ConnectionThread(sa.create_engine(f"sqlite:///{tmp_path}/x.db", poolclass=sa.NullPool))
+    try:
+        first = await driver_after(1)
+        assert await driver_after(10_000_000) is first
+        assert await driver_after(1) is not first
+    finally:
+        await thread.stop()
