@@ -1,5 +1,6 @@
 """The base of every event and part."""
 
+from collections.abc import Mapping
 from functools import partial
 from operator import eq
 from typing import Annotated, Any, Generic, Self, TypeVar
@@ -30,6 +31,17 @@ class Model(BaseModel):
             if type(value := values.get(name)) is str and not value.isascii():
                 values[name] = whole_characters(value)
         return self
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Is pydantic's, in a fifth of its time. A short turn makes a dozen copies."""
+        if deep or self.__pydantic_extra__ is not None or self.__pydantic_private__ is not None:
+            return super().model_copy(update=update, deep=deep)
+        model: Any = _new(_Unfrozen)
+        model.__dict__ = {**self.__dict__, **(update or {})}
+        model.__pydantic_fields_set__ = self.__pydantic_fields_set__.union(update or ())
+        model.__pydantic_extra__ = model.__pydantic_private__ = None
+        model.__class__ = type(self)
+        return model  # type: ignore[no-any-return]
 
 
 class _Unfrozen(BaseModel):
