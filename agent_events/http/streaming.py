@@ -14,6 +14,8 @@ KEEP_ALIVE_SECONDS = 15.0
 # A client that takes no data for this many keep-alive periods is dropped.
 _STALLED_PERIODS = 8
 STALLED_SECONDS = KEEP_ALIVE_SECONDS * _STALLED_PERIODS
+TRANSPORT = "agent_events.transport"
+"""Where in a scope's `state` a server offers its transport. It must send bodies in HTTP/1.1's chunks."""
 
 T = TypeVar("T")
 
@@ -59,8 +61,22 @@ class EventStream(StreamingResponse):
         self._on_close = on_close
         self._has_sent = False
         self._is_sending = False
+        self._socket: asyncio.WriteTransport | None = None
+
+    def is_free(self) -> bool:
+        """Tells whether `push` may be called: the server offers its transport, and the client keeps up."""
+        transport = self._socket
+        return transport is not None and not (transport.is_closing() or transport.get_write_buffer_size())
+
+    def push(self, data: bytes) -> None:
+        """Writes to the socket from any task. It is for the time when `frames` waits for its next item."""
+        if data and self._socket:
+            self._socket.write(b"%x\r\n%b\r\n" % (len(data), data))
+            self._has_sent = True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("http_version") == "1.1":
+            self._socket = scope.get("state", {}).get(TRANSPORT)
         pump, gone = asyncio.create_task(self._pump(send)), asyncio.create_task(_disconnect(receive))
         try:
             stalled = 0
@@ -73,6 +89,7 @@ class EventStream(StreamingResponse):
                 if not (self._has_sent or self._is_sending or pump.done() or gone.done()):
                     await send({"type": "http.response.body", "body": b": keep-alive\n\n", "more_body": True})
         finally:
+            self._socket = None
             if self._on_close:
                 self._on_close()
             await _stop(pump, gone)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from agent_events.core import failures
+from agent_events.core.attachments import has_files
 from agent_events.errors import StorageError
-from agent_events.events import Event, RunEnd
+from agent_events.events import Event, LlmResponse, RunEnd
 from agent_events.runs.store_protocol import HandOver, RunLog, as_failed, needs_commit
 from agent_events.runs.subscription import Subscription
 
@@ -55,6 +56,17 @@ class Publisher:
             self.announce(event)
         if held and not self.committing:
             self._commit()
+
+    def push(self, delta: LlmResponse) -> None:
+        """Is `publish` for a delta that came alone. Several are better written to a client together."""
+        if self._held or has_files(delta):
+            self.publish((delta,))
+            return
+        if self.log is not None:
+            self.log.record(delta)
+        for subscription in self._subscriptions:
+            subscription.push(delta)
+        self._on_event(delta)
 
     async def flush(self) -> None:
         """Waits until all that was published has been announced. To cancel the wait harms nothing."""

@@ -297,7 +297,10 @@ class Run:
             for event in events:
                 # The reader ends each of its turns, so its deltas need no bookkeeping.
                 if is_direct and type(event) is LlmResponse and event.partial:
-                    publisher.publish((event,))
+                    if len(events) == 1:
+                        publisher.push(event)
+                    else:
+                        publisher.publish((event,))
                     continue
                 may_wait = True
                 try:

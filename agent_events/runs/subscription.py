@@ -33,6 +33,18 @@ class Subscription:
         self._waiter: asyncio.Future[None] | None = None
         self._ended = False
         self._overflowed = False
+        self.shortcut: Callable[[LlmResponse], bool] | None = None
+        """May deal with a delta in the place of a reader that waits, and returns whether it has."""
+
+    def push(self, delta: LlmResponse) -> None:
+        """Is `put`, but spares a reader that has caught up its waking if the shortcut takes the delta."""
+        if self.shortcut and (waiter := self._waiter) and not waiter.done():
+            try:
+                if self.shortcut(delta):
+                    return
+            except Exception as error:  # it is the reader's, and must not fail the run
+                waiter.set_exception(error)
+        self.put(delta)
 
     def put(self, event: Event) -> None:
         if self._ended:
@@ -123,7 +135,7 @@ class Subscription:
 
     async def aclose(self) -> None:
         """Stops listening. The run goes on."""
-        self._ended, self._overflowed = True, False
+        self._ended, self._overflowed, self.shortcut = True, False, None
         self._queue.clear()
         self._mergers.clear()
         self._on_close(self)

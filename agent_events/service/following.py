@@ -1,13 +1,13 @@
 """Follows runs in the store for this worker's clients, until the worker goes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
 from agent_events.core.failures import RECONNECT
-from agent_events.events import Event, RunEnd
+from agent_events.events import Event, LlmResponse, RunEnd
 from agent_events.http.errors import Refusal
 from agent_events.runs.run import Run
 from agent_events.storage import Cursor, Store
@@ -83,6 +83,10 @@ class RunEvents:
     @property
     def is_about_to_follow(self) -> bool:
         return self.is_listening and not self._rest and self._run.controls.events_before_leaving is not None
+
+    def offer_deltas_to(self, shortcut: Callable[[LlmResponse], bool]) -> None:
+        """Lets `shortcut` take lone deltas while `batch` waits. It returns False to leave one to `batch`."""
+        self._events.shortcut = shortcut
 
     async def batch(self) -> list[Event]:
         """Waits for events, and returns all that have come. The list is empty once the run has ended."""

@@ -43,7 +43,18 @@ class Streams:
         on_close = (
             partial(run.cancel, "disconnected") if self._audience.policy.on_disconnect == "cancel" else None
         )
-        return self._response(run.thread_id, lambda output: self._live(output, run, events), on_close)
+        output, cursor = Output(self._audience, self._protocol, run.thread_id), Cursor()
+        frames = output.until_failure(self._live(output, cursor, run, events))
+        response = EventStream(frames, on_close=on_close, headers=self._protocol.headers)
+
+        def push(delta: LlmResponse) -> bool:
+            if is_free := response.is_free():
+                response.push(output.write(delta, cursor.advance(delta)))
+            return is_free
+
+        if not self._audience.view:  # a view is the application's code, which belongs in the request's task
+            events.offer_deltas_to(push)
+        return response
 
     def aside(self, run: Run, events: RunEvents, deletion: asyncio.Task[None]) -> Response:
         """Streams a run that only this client will ever see, so the run stops if the client leaves."""
@@ -87,18 +98,11 @@ class Streams:
             return Response(status_code=204)  # which tells an `EventSource` not to come back
         return self._response(thread_id, lambda output: self._resumed(output, cursor))
 
-    def _response(
-        self,
-        thread_id: str,
-        frames: Callable[[Output], Frames],
-        on_close: Callable[[], None] | None = None,
-    ) -> Response:
+    def _response(self, thread_id: str, frames: Callable[[Output], Frames]) -> Response:
         output = Output(self._audience, self._protocol, thread_id)
-        return EventStream(
-            output.until_failure(frames(output)), on_close=on_close, headers=self._protocol.headers
-        )
+        return EventStream(output.until_failure(frames(output)), headers=self._protocol.headers)
 
-    async def _live(self, output: Output, run: Run, events: RunEvents) -> Frames:
+    async def _live(self, output: Output, cursor: Cursor, run: Run, events: RunEvents) -> Frames:
         async with aclosing(events):
             if run.is_client_behind and self._protocol.catch_up:
                 last_run_id = await self._begin_with_snapshot(output, before_work_of=run.run_id)
@@ -107,7 +111,7 @@ class Streams:
                         async for data in frames:
                             yield data
                     return
-            advance = Cursor().advance
+            advance = cursor.advance
             while batch := await events.batch():
                 written: list[bytes] = []
                 for event in batch:

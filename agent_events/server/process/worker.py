@@ -8,11 +8,12 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from agent_events.http.streaming import STALLED_SECONDS
+from agent_events.http.streaming import STALLED_SECONDS, TRANSPORT
 from agent_events.server.access import is_loopback
 from agent_events.server.app import App
 from agent_events.server.process.gc_tuning import collect_garbage
@@ -39,10 +40,18 @@ class _Worker(App):
 
 
 class _Connection(HttpToolsProtocol):
-    """Has the kernel drop a client that reads nothing, since uvicorn would wait for it for ever."""
+    """Offers its transport to event streams, and has the kernel drop a client that reads nothing.
+
+    uvicorn would wait for such a client for ever.
+    """
+
+    def __init__(self, *, app_state: dict[str, Any], **arguments: Any) -> None:
+        self._state = dict(app_state)  # each of its requests gets a copy
+        super().__init__(app_state=self._state, **arguments)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._state[TRANSPORT] = transport
         drop_when_silent(transport, STALLED_SECONDS)
 
 
