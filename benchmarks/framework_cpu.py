@@ -7,6 +7,9 @@ whole process, so it includes the framework, its model client and the loopback m
 import asyncio
 import json
 import logging
+import re
+import statistics
+import sys
 import tempfile
 import warnings
 from contextlib import AsyncExitStack
@@ -19,26 +22,45 @@ from agent_events.core.ids import new_id
 from benchmarks.framework_scenarios import SERVERS
 from benchmarks.loopback import HOST, Answer, chat_chunk, model
 from benchmarks.routes import ROUTES
-from benchmarks.timing import best_cpu
+from benchmarks.timing import against, cpu_of, in_turns, median_ratio, still_heap
 from tests.frameworks.shop import Shop
 
-NATIVE = {"langgraph": "ag-ui-langgraph", "pydantic-ai": "pydantic-ai-slim", "google-adk": "ag-ui-adk"}
-SHORT, LONG, ROUNDS = 5, 505, 5
+NATIVE = {
+    "langgraph": ("ag-ui-langgraph", 1),
+    "pydantic-ai": ("pydantic-ai-slim", 1.2),  # it stores nothing
+    "google-adk": ("ag-ui-adk", 1),
+}
+"""Each framework's own adapter, and how many times its CPU we may take."""
+SHORT, LONG = 5, 505
+LOADS = {"a short turn": (1, SHORT), "five steps": (5, SHORT), "a long turn": (1, LONG)}
+"""A run's steps, of which all but the last call a tool, and the chunks of its answer."""
 ROUTE = ROUTES["ag-ui"]
 WORDS = [f"w{number} " for number in range(LONG)]  # LiteLLM fails a stream that repeats one chunk
 
 
-async def play(chunks: str, answer: Answer) -> None:
+async def play(said: str, answer: Answer) -> None:
+    """The tool repeats its argument, so each result says how many steps are left."""
+    steps, chunks = map(int, re.findall(r"(\d+) steps, (\d+) chunks", said)[0])
     answer.write(chat_chunk({"role": "assistant", "content": ""}))
-    for word in WORDS[: int(chunks)]:
+    if steps > 1:
+        function = {"name": "get_weather", "arguments": json.dumps({"city": prompt(steps - 1, chunks)})}
+        call = {"index": 0, "id": new_id(), "type": "function", "function": function}
+        answer.write(chat_chunk({"tool_calls": [call]}))
+        answer.finish("tool_calls")
+        return
+    for word in WORDS[:chunks]:
         answer.say(word)
         await asyncio.sleep(0)
     answer.finish()
 
 
-async def turn(http, chunks):
+def prompt(steps, chunks):
+    return f"{steps} steps, {chunks} chunks"
+
+
+async def run(http, steps, chunks):
     body = ROUTE.body(new_id()) | {"state": {}, "forwardedProps": {}}
-    body["messages"][0]["content"] = str(chunks)
+    body["messages"][0]["content"] = prompt(steps, chunks)
     lines = (await http.post(ROUTE.path, json=body)).text.splitlines()
     # Only these are parsed, since the client's work counts too and some adapters also send raw events.
     frames = [json.loads(line[5:]) for line in lines if '"type":"TEXT_MESSAGE_CONTENT"' in line]
@@ -47,32 +69,41 @@ async def turn(http, chunks):
         raise RuntimeError(f"The turn did not arrive whole: {lines[-3:]!r:.400}")
 
 
-async def costs(names, model_port):
-    """Returns for each server the CPU seconds of a short turn, and those of each further chunk."""
+async def costs(names, model_port, rounds):
+    """Returns for each load and server the CPU seconds of each round."""
     async with AsyncExitStack() as stack:
-        jobs = {}
+        clients = {}
         for name in names:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             app = SERVERS[name](Shop(f"http://{HOST}:{model_port}/v1", folder))
             lifespan = app.lifespan if hasattr(app, "lifespan") else app.router.lifespan_context
             await stack.enter_async_context(lifespan(app))
             http = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=f"http://{HOST}")
-            await stack.enter_async_context(http)
-            jobs |= {(name, chunks): partial(turn, http, chunks) for chunks in (SHORT, LONG)}
-        best = await best_cpu(jobs, ROUNDS)
-    return [(best[name, SHORT], (best[name, LONG] - best[name, SHORT]) / (LONG - SHORT)) for name in names]
+            clients[name] = await stack.enter_async_context(http)
+            await run(http, 2, SHORT)  # loads what is imported late
+        with still_heap():
+            return {
+                what: await in_turns(
+                    {name: partial(cpu_of, partial(run, http, *load)) for name, http in clients.items()},
+                    rounds if load[1] == SHORT else rounds // 3,
+                )
+                for what, load in LOADS.items()
+            }
 
 
-async def main():
+async def main(rounds=21):
     logging.disable()
     warnings.simplefilter("ignore")
     async with model(play) as port:
-        for framework, native in NATIVE.items():
-            ours, theirs = await costs([f"agent-events on {framework}", native], port)
+        for framework, (native, most) in NATIVE.items():
             print(f"{framework}, beside {native}")
-            for name, our, their in zip(("a short turn", "a further chunk"), ours, theirs, strict=True):
-                print(f"  {name:<16}{our * 1e3:7.2f} ms beside {their * 1e3:7.2f} ms  {our / their:5.2f}x")
+            figures = await costs([f"agent-events on {framework}", native], port, rounds)
+            for what, seconds in figures.items():
+                ours, theirs = seconds.values()
+                our, their = statistics.median(ours) * 1e3, statistics.median(theirs) * 1e3
+                verdict = against(median_ratio(ours, theirs), at_most=most)
+                print(f"  {what:<14}{our:6.1f} ms beside {their:6.1f} ms{verdict}", flush=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(*map(int, sys.argv[1:])))

@@ -1,7 +1,8 @@
 """The server's CPU beside that of smg, a gateway in Rust: `python -m benchmarks.gateway --help`.
 
 Both relay the same loopback Chat model over connections that are kept alive. smg passes the bytes on and
-stores nothing. We translate to AG-UI, and store each turn in a SQLite file. All servers stay up and take turns.
+stores nothing. We translate to AG-UI, and store each turn in a SQLite file.
+All servers stay up and take turns.
 """
 
 import argparse

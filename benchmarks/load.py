@@ -22,7 +22,7 @@ from benchmarks.routes import ROUTES, Route
 from benchmarks.served import Server, serving, stored_turns, verdict
 from tests.support import postgres
 
-STREAMS, RATE, ADDED_MS, MEGABYTES, LAG_MS = 1000, 5, 50, 400, 250
+STREAMS, RATE, ADDED_MS, MEGABYTES, LAG_MS, START_MS = 1000, 5, 50, 400, 250, 250
 STAIRS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15)
 
 Plan = Callable[[float], list[float]]
@@ -163,6 +163,8 @@ async def hold_steady(folder: str) -> None:
             f"  a run's {name}, which waits for commits, p50 and p99: {percentile_ms(ours, 0.5):.0f} and "
             f"{percentile_ms(ours, 0.99):.0f} ms; floor {percentile_ms(least, 0.99):.1f} ms at p99"
         )
+    is_quick = percentile_ms(result.starts, 0.99) < START_MS
+    print(f"  target for the start, under {START_MS} ms at p99: {verdict(is_quick)}")
     lag, worst = (percentile_ms(result.journal_lags, share) for share in (0.99, 1))
     print(
         f"  the journal's lag, p99 and worst: {lag:.0f} and {worst:.0f} ms; "

@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import os
 import resource
 import sys
 import time

@@ -3,6 +3,8 @@
 import gc
 import statistics
 import time
+from contextlib import contextmanager
+from functools import partial
 
 
 async def reads(frames):
@@ -15,19 +17,30 @@ async def drained(output):
         pass
 
 
-async def best_cpu(jobs, rounds):
-    """The least CPU seconds that each async job took. They take turns, so that noise falls on all alike."""
-    best = dict.fromkeys(jobs, float("inf"))
+@contextmanager
+def still_heap():
+    """Hides all that exists from the garbage collector, since imports and input are no job's garbage."""
     gc.collect()
-    gc.freeze()  # what was imported, and the input, are not the jobs' garbage
-    for _ in range(rounds):
-        for name, job in jobs.items():
-            gc.collect()
-            started = time.process_time()
-            await job()
-            best[name] = min(best[name], time.process_time() - started)
-    gc.unfreeze()
-    return best
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+async def cpu_of(job):
+    """The CPU seconds that this process takes for an async job."""
+    gc.collect()
+    started = time.process_time()
+    await job()
+    return time.process_time() - started
+
+
+async def best_cpu(jobs, rounds):
+    """The least CPU seconds that each async job took."""
+    with still_heap():
+        seconds = await in_turns({name: partial(cpu_of, job) for name, job in jobs.items()}, rounds)
+    return {name: min(each) for name, each in seconds.items()}
 
 
 async def in_turns(jobs, rounds):

@@ -108,10 +108,14 @@ class Cluster:
         if self._user:
             shutil.chown(path, self._user)
 
+    @property
+    def pid(self):
+        return int((self._data / "postmaster.pid").read_text().split()[0])
+
     @contextmanager
     def frozen(self):
         """Stops every process of the cluster. Their kernel still answers."""
-        main = int((self._data / "postmaster.pid").read_text().split()[0])
+        main = self.pid
         os.kill(main, signal.SIGSTOP)
         children = list(map(int, Path(f"/proc/{main}/task/{main}/children").read_text().split()))
         try:
