@@ -11,7 +11,7 @@ WEB_BUNDLE := examples/web/public/bundle.js
 KITS_BUNDLE := examples/kits/public/dist/use-chat.js
 LOCAL_MODEL ?= .cache/local-model
 PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/kits --ignore tests/local_model
-NEWEST_PYTHON ?= 3.13
+NEWEST_PYTHON ?= 3.14
 FUZZ_SECONDS ?= 320
 
 .PHONY: demo test test-all lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
