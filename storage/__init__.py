@@ -5,6 +5,7 @@ from agent_events.storage.follow.cursor import Cursor
 from agent_events.storage.records import (
     EndedRun,
     Feedback,
+    Match,
     Page,
     RunCount,
     Stats,
@@ -24,6 +25,7 @@ __all__ = [
     "Cursor",
     "EndedRun",
     "Feedback",
+    "Match",
     "Page",
     "RunCount",
     "Stats",

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from agent_events.core.base_model import Model
+from agent_events.core.base_model import Model, sparse
 from agent_events.events import Event, Message, Outcome
 
 T = TypeVar("T")
@@ -26,6 +26,20 @@ class Page(Generic[T]):
 
     def __len__(self) -> int:
         return len(self.items)
+
+
+class Match(Model):
+    """Where a search has found its term."""
+
+    field: Literal["text", "feedback", "title"]
+    excerpt: str
+    """One line, as it was written. `excerpt[start:end]` is what matched."""
+    start: int
+    end: int
+    message_id: str | None = None
+    """This, `run_id` and `seq` are None for a title."""
+    run_id: str | None = None
+    seq: int | None = None
 
 
 class StoredSession(Model):
@@ -51,6 +65,8 @@ class StoredSession(Model):
     org: str | None = None
     revisions: int = 0
     """How often one of its messages was replaced or withdrawn."""
+    match: Match | None = sparse(None)
+    """Set in a list with the filter `text`, unless that found an id."""
 
 
 class StoredBranch(Model):
@@ -101,6 +117,8 @@ class StoredRun(Model):
     open_questions: int = 0
     hook_failures: int = 0
     """How often `on_run_end` has failed for it. It is 0 again once the hook has succeeded."""
+    match: Match | None = sparse(None)
+    """Set in a list with the filter `text`, unless that found an id."""
 
 
 class RunCount(Model):

@@ -245,6 +245,7 @@ class Store(Queries):
                 raise ConflictError(f"A run of {owner!r} has not stopped yet. Erase again once it has.")
             await asyncio.sleep(self._settings.poll_interval)
         await self.files.erase(owner)
+        await self._compact_index()
         return erased
 
     async def follow(

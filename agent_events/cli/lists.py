@@ -1,5 +1,6 @@
 """The operator's commands that list sessions, turns, runs, feedback and statistics."""
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -11,7 +12,7 @@ from agent_events.cli.transcript import failure_text, message_fields
 from agent_events.events import Failure, FinishReason, LlmResponse
 
 if TYPE_CHECKING:
-    from agent_events.storage import Store, StoredMessage
+    from agent_events.storage import Store, StoredMessage, StoredRun, StoredSession
 
 Status = Literal["running", "completed", "input_required", "cancelled", "failed"]
 Grouping = Literal["model", "owner", "org", "agent", "author", "tool", "day", "hour", "minute"]
@@ -52,9 +53,19 @@ async def list_(
 ) -> None:
     """List sessions, the most recently active first."""
     page = await store.sessions(status=status, **filters)
-    columns = _SESSION_CSV if as_csv else SESSION_TABLE
-    rows = [each.model_dump() for each in page]
+    rows, columns = _with_matches(page, _SESSION_CSV if as_csv else SESSION_TABLE, filters["text"])
     print_rows(rows, columns, as_json, as_csv, for_people=session_for_people, next_key=page.next)
+
+
+def _with_matches(
+    page: "Iterable[StoredSession | StoredRun]", columns: Sequence[str], term: str | None
+) -> tuple[list[Row], Sequence[str]]:
+    """Returns the rows and their columns. A search adds two, for the match."""
+    added = ("message_id", "excerpt") if term else ()
+    rows: list[Row] = [
+        each.model_dump() | {name: getattr(each.match, name, None) for name in added} for each in page
+    ]
+    return rows, (*columns, *added)
 
 
 def session_for_people(row: Row) -> Row:
@@ -119,7 +130,7 @@ async def runs(
 ) -> None:
     """List runs, newest first, with why they failed. An agent can fail with no failed turn."""
     page = await store.runs(status=status, **filters)
-    print_rows([each.model_dump() for each in page], _RUN_COLUMNS, as_json, as_csv, next_key=page.next)
+    print_rows(*_with_matches(page, _RUN_COLUMNS, filters["text"]), as_json, as_csv, next_key=page.next)
 
 
 @on_store("owner", "org", "limit")

@@ -81,7 +81,9 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "model": _option(str | None, "Only with this model, by the name asked for or the one that answered."),
     "tool": _option(str | None, "Only with a call of this tool."),
     "author": _option(str | None, "Only with messages by this agent."),
-    "text": _option(str | None, "Only with this text, whatever its case and accents, or this id."),
+    "text": _option(
+        str | None, "Only with this text, whatever its case and accents, or this id.", "--text", "--search"
+    ),
     "feedback": _option(Literal["up", "down", "any"] | None, "Only with this feedback."),
     "score": _option(Literal["up", "down"] | None, "Only this score."),
     "archived": _option(

@@ -24,6 +24,7 @@ from agent_events.service.files import ClientFiles
 from agent_events.service.live import LiveRun
 from agent_events.service.questions import Questions
 from agent_events.service.runner import DEFAULT_AGENT
+from agent_events.service.search import Search
 from agent_events.service.starting import QuestionOpen, new_run, start_run
 from agent_events.service.streams import ChatProtocol, Streams
 from agent_events.service.threads import Threads
@@ -41,6 +42,7 @@ class Client:
         self.threads = Threads(self._audience)
         self.inbox = Inbox(self._audience)
         self.files = ClientFiles(self._audience)
+        self.search = Search(audience, self.threads)
 
     def streams(self, protocol: ChatProtocol) -> Streams:
         return Streams(self._audience, protocol)

@@ -43,8 +43,7 @@ class Threads:
         filters = await audience.list_filters(agent)
         with _clients_values():
             page = await self._store.sessions(**paging, **filters)
-        threads = (audience.record_of(each) for each in page if not each.thread_id.startswith(ASIDE_PREFIX))
-        return Page([self.shown(each) for each in threads if await audience.may("read", each)], page.next)
+        return Page([thread for each in page if (thread := await self.listed(each))], page.next)
 
     async def update(self, thread_id: str, **changes: Any) -> Thread:
         """Changes any of `title`, `archived` and `metadata`."""
@@ -195,6 +194,11 @@ class Threads:
         if not (title and self._audience.view):
             return title
         return transformed_text(self._audience.view, title, is_cut=len(title) >= NAME_LENGTH) or None
+
+    async def listed(self, session: StoredSession) -> Thread | None:
+        """Returns a session as the caller's lists show it, if they do."""
+        thread, is_aside = self._audience.record_of(session), session.thread_id.startswith(ASIDE_PREFIX)
+        return self.shown(thread) if not is_aside and await self._audience.may("read", thread) else None
 
     def _as_thread(self, session: StoredSession) -> Thread:
         return self.shown(self._audience.record_of(session))

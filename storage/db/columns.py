@@ -8,7 +8,6 @@ from typing import Any
 from agent_events.core.json import as_text
 from agent_events.events import Failure, LlmResponse, Message, RunEnd, ToolResult
 from agent_events.storage.db.part_order import Mark
-from agent_events.storage.db.search_text import search_text
 
 OF_START = ("task_id", "author", "trace_id", "request_hash")
 """The columns of `runs` that are fields of `RunStart`."""
@@ -37,7 +36,6 @@ def of_message(message: Message, marks: Sequence[Mark] = ()) -> dict[str, Any]:
         "subagent_id": message.subagent_id,
         "private": ",".join(getattr(message, "private", ())) or None,
         "text": text,
-        "search_text": search_text(text),
         **of_marks(marks),
     }
     if isinstance(message, LlmResponse):

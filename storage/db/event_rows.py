@@ -14,9 +14,9 @@ from agent_events.storage.db import branch_marks, bulk, columns, damage, ledger
 from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.part_order import Mark
 from agent_events.storage.db.schema import Tables
-from agent_events.storage.db.search_text import search_text
 from agent_events.storage.db.titles import title_of
 from agent_events.storage.prices import BUNDLED, Prices
+from agent_events.storage.search import index
 
 Row = bulk.Row
 
@@ -176,6 +176,7 @@ def append_rows(
     for table, rows in ((tables.messages, messages), (tables.tool_calls, calls), (tables.events, events)):
         bulk.insert(connection, table, rows)
     ledger.record(connection, tables, turns)
+    index.add(connection, tables, messages)
     bulk.update(
         connection,
         tables.sessions,
@@ -183,7 +184,6 @@ def append_rows(
         key=("id",),
         turns="old.turns + given.turns",
         title="coalesce(old.title, given.title)",
-        search_title="CASE WHEN old.title IS NULL THEN given.search_title ELSE old.search_title END",
     )
     for session_id, added in by_session.items():
         branch_marks.follow(connection, tables, session_id, {entry.seq: entry.event for entry in added})
@@ -191,15 +191,13 @@ def append_rows(
 
 def _session_changes(session_id: str, entries: Sequence[Entry]) -> Row:
     events, last = [entry.event for entry in entries], entries[-1]
-    title = title_of(events)
     return {
         "id": session_id,
         "last_seq": last.seq,
         "updated_at": last.at,
         "status": last.event.outcome if isinstance(last.event, RunEnd) else "running",
         "turns": sum(isinstance(event, LlmResponse) for event in events),
-        "title": title,
-        "search_title": title and search_text(title),
+        "title": title_of(events),
         "forked_from": events[0].forked_from if isinstance(events[0], RunStart) else None,
     }
 

@@ -7,8 +7,8 @@ from agent_events.privacy.hidden import WITHDRAWN
 from agent_events.storage.db import bulk, columns, damage
 from agent_events.storage.db.bodies import to_body
 from agent_events.storage.db.schema import Tables
-from agent_events.storage.db.search_text import search_text
 from agent_events.storage.db.titles import title_of
+from agent_events.storage.search import index
 
 _MEASURES = ("model", "requested_model", "provider", "is_local", "usage", "timing")
 
@@ -34,15 +34,15 @@ def revise(connection: sa.Connection, tables: Tables, session_id: str, seq: int,
     del values["cost"]
     place = {"session_id": session_id, "seq": row.seq}
     connection.execute(messages.update().filter_by(**place).values(values))
+    index.renew(connection, tables, session_id, row.seq)
     session = tables.sessions.update().filter_by(id=session_id)
     connection.execute(session.values(revisions=tables.sessions.c.revisions + 1))
     if isinstance(new, LlmResponse):
         connection.execute(calls.delete().filter_by(**place))
         bulk.insert(connection, calls, [place | call for call in columns.of_calls(new)])
     elif isinstance(old, InputMessage) and (old_title := title_of([old])):
-        title = title_of([new])
-        taken_from_it = session.filter_by(title=old_title)
-        connection.execute(taken_from_it.values(title=title, search_title=title and search_text(title)))
+        connection.execute(session.filter_by(title=old_title).values(title=title_of([new])))
+        index.renew(connection, tables, session_id, index.TITLE_SEQ)
 
 
 def _revised(old: Message, new: Message | None) -> Message:

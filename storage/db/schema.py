@@ -97,7 +97,6 @@ class Tables:
             forked_from=Plain,
             edited_at=Moment,
             metadata=sa.Text,
-            search_title=Plain,
             revisions=sa.Integer,
             thread_id=Plain,
             agent=Label,
@@ -184,8 +183,13 @@ class Tables:
             feedback_score=sa.Integer,
             feedback_at=Moment,
             feedback_comment=Plain,
-            search_text=Plain,
         )
+        # Only SQLite stores `id`, and only PostgreSQL `grams`.
+        self.search_texts = self._table(
+            "search_texts", id=sa.Integer, session_id=Plain, seq=sa.Integer, text=sa.Text, grams=sa.Text
+        )
+        self.search_index = self._table("search_index", grams=sa.Text)
+        """The FTS5 table, on SQLite."""
         self.tool_calls = self._table(
             "tool_calls",
             session_id=Plain,

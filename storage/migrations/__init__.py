@@ -12,7 +12,7 @@ from agent_events.errors import StorageError
 from agent_events.storage.db import ledger
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.migrations import old_files, old_forks, old_logs
-from agent_events.storage.migrations.backfill import backfill
+from agent_events.storage.migrations.backfill import backfill, fill_index
 from agent_events.storage.prices import BUNDLED, Prices
 
 _FOLDER = Path(__file__).parent
@@ -55,6 +55,7 @@ def upgrade(connection: sa.Connection, tables: Tables, prices: Prices = BUNDLED)
     if revision in ("0001", "0002"):
         old_logs.repair_strays(connection, tables)
         old_logs.mark_inputs(connection, tables)
+        fill_index(connection, tables)
         old_forks.make_whole(connection, tables)
     if revision == "0001":
         backfill(connection, tables, prices)

@@ -14,6 +14,7 @@ from agent_events.storage.db.part_order import Mark
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.files import rows as file_rows
 from agent_events.storage.files.references import digests_in
+from agent_events.storage.search import index
 
 _Run = tuple[str | None, str | None]
 """A run's id and its owner."""
@@ -44,6 +45,7 @@ def make_whole(connection: sa.Connection, tables: Tables, *which: sa.ColumnEleme
                 for seq, copy in enumerate(copies, 2)
             ]
             bulk.insert(connection, tables.messages, rows)
+            index.renew(connection, tables, fork.session_id)
             digests = {digest for copy in copies for digest in digests_in(copy)}
             file_rows.use(connection, tables, [file_rows.Use(fork.session_id, fork.owner, digests)])
             branch_marks.mark_all(connection, tables, fork.session_id)

@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from agent_events.events import FinishReason
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.schema import Plain, Tables, check_name
-from agent_events.storage.db.search_text import contains
 from agent_events.storage.db.threads import (
     Condition,
     Name,
@@ -17,7 +16,7 @@ from agent_events.storage.db.threads import (
     session_id_of,
     thread_id_of,
 )
-from agent_events.storage.query import ids, traits
+from agent_events.storage.query import ids, search, traits
 from agent_events.storage.query.filters import (
     IDS,
     Bounds,
@@ -30,6 +29,7 @@ from agent_events.storage.query.filters import (
     TurnFilters,
     check_choice,
     scope_of,
+    term_of,
 )
 from agent_events.storage.query.traits import RunTrait, Trait, TurnTrait
 from agent_events.storage.records import Score, Status
@@ -38,19 +38,23 @@ SessionId = sa.ColumnElement[str] | None
 # The columns of `messages`, or of an alias of it.
 Messages = sa.ColumnCollection[str, Any]
 
-_TERM_LENGTH = 1000  # SQLite refuses a pattern of over 50,000 bytes, and folding can lengthen a term
-
 
 def scoped(
-    tables: Tables, table: sa.FromClause, time: sa.ColumnElement[datetime], filters: Bounds
+    tables: Tables,
+    table: sa.FromClause,
+    time: sa.ColumnElement[datetime],
+    filters: Bounds,
+    *narrowing: Condition,
 ) -> list[Condition]:
+    """Builds the conditions of the `Bounds`. `narrowing` is one that names the few sessions to look at."""
     # SQLite would walk all of an owner's rows, for their order, rather than look an id up.
-    has_id = any(filters.get(name) is not None for name in IDS)
+    has_id = bool(narrowing) or any(filters.get(name) is not None for name in IDS)
     sessions = table if "org" in table.c else tables.sessions.alias()
     company = _of_company(sessions.c, filters)
     if company and sessions is not table:
         company = [sa.exists().where(sessions.c.id == table.c.session_id, *company)]
     return [
+        *narrowing,
         *owned(table, scope_of(filters), by_index=not has_id),
         *company,
         *_between(time, filters.get("since"), filters.get("until")),
@@ -82,12 +86,13 @@ def model_name(messages: Messages) -> sa.ColumnElement[str]:
     return sa.func.coalesce(messages.requested_model, messages.model)
 
 
-def of_sessions(tables: Tables, filters: Filters) -> list[Condition]:
+def of_sessions(connection: sa.Connection, tables: Tables, filters: Filters) -> list[Condition]:
     sessions, messages = tables.sessions.c, tables.messages.c
     runs, by_activity = tables.runs.c, filters.get("by_activity")
     since, until = (filters.get("since"), filters.get("until")) if by_activity else (None, None)
     bounds: Filters = {**filters, "until": None} if by_activity else filters
-    where = [sessions.last_seq > 0, *scoped(tables, tables.sessions, sessions.updated_at, bounds)]
+    few = search.narrowed(connection, tables, sessions.id, term := term_of(filters))
+    where = [sessions.last_seq > 0, *scoped(tables, tables.sessions, sessions.updated_at, bounds, *few)]
     where += _of_session(tables, filters)
     if (statuses := _statuses(filters)) is not None:
         where.append(sessions.status.in_(statuses))
@@ -105,21 +110,20 @@ def of_sessions(tables: Tables, filters: Filters) -> list[Condition]:
 
     if (wanted := filters.get("any_id")) is not None:
         where.append(has_id(wanted, scanning=True))
-    if term := _term(filters):
+    if term:
         where.append(
-            has_id(term)
-            | contains(sessions.title, sessions.search_title, term)
-            | has_message.where(_says(messages, term))
+            has_id(term) | search.is_said(tables, term, lambda text: [text.session_id == sessions.id])
         )
     return where
 
 
-def of_turns(tables: Tables, filters: TurnFilters) -> list[Condition]:
+def of_turns(connection: sa.Connection, tables: Tables, filters: TurnFilters) -> list[Condition]:
     messages, runs = tables.messages.c, tables.runs.c
     run_id = sa.type_coerce(messages.run_id, Plain)
+    few = search.narrowed(connection, tables, messages.session_id, term := term_of(filters))
     where = [
         messages.response_id.is_not(None),
-        *scoped(tables, tables.messages, messages.created_at, filters),
+        *scoped(tables, tables.messages, messages.created_at, filters, *few),
         *_through_session(tables, filters, messages.session_id),
     ]
     where += _equal(
@@ -138,7 +142,7 @@ def of_turns(tables: Tables, filters: TurnFilters) -> list[Condition]:
         of_run.append(_run_has_id(tables, wanted, scanning=True))
     if of_run:
         where.append(sa.exists().where(runs.session_id == messages.session_id, runs.id == run_id, *of_run))
-    if term := _term(filters):
+    if term:
         own_ids = (
             messages.session_id,
             thread_id_of(tables, messages.session_id),
@@ -159,11 +163,14 @@ def of_feedback(tables: Tables, filters: FeedbackFilters) -> list[Condition]:
     ]
 
 
-def of_runs(database: Database, filters: RunFilters, *, tasks: bool) -> list[Condition]:
+def of_runs(
+    connection: sa.Connection, database: Database, filters: RunFilters, *, tasks: bool
+) -> list[Condition]:
     """Builds the conditions on `runs`. With `tasks`, they keep only the latest run of each task."""
     tables = database.tables
     table, runs, messages = tables.runs, tables.runs.c, tables.messages.c
-    where = [runs.last_seq >= runs.first_seq, *scoped(tables, table, runs.updated_at, filters)]
+    few = search.narrowed(connection, tables, runs.session_id, term := term_of(filters))
+    where = [runs.last_seq >= runs.first_seq, *scoped(tables, table, runs.updated_at, filters, *few)]
     where += _equal(
         (runs.session_id, session_of(tables, filters)),
         (runs.id, filters.get("run_id")),
@@ -175,14 +182,15 @@ def of_runs(database: Database, filters: RunFilters, *, tasks: bool) -> list[Con
     if (statuses := _statuses(filters)) is not None:
         where.append(run_status(tables).in_(statuses))
     where += _of_run(tables, filters) + _through_session(tables, filters, runs.session_id)
-    has_message = sa.exists().where(
-        messages.session_id == runs.session_id, messages.seq.between(runs.first_seq, runs.last_seq)
-    )
-    where += _through_messages(tables, filters, has_message)
+
+    def in_run(row: search.Texts) -> list[Condition]:
+        return [row.session_id == runs.session_id, row.seq.between(runs.first_seq, runs.last_seq)]
+
+    where += _through_messages(tables, filters, sa.exists().where(*in_run(messages)))
     if (wanted := filters.get("any_id")) is not None:
         where.append(_run_has_id(tables, wanted, scanning=True))
-    if term := _term(filters):
-        where.append(_run_has_id(tables, term) | has_message.where(_says(messages, term)))
+    if term:
+        where.append(_run_has_id(tables, term) | search.is_said(tables, term, in_run))
     for column, hashes in (
         (runs.history_hash, filters.get("history_hash")),
         (runs.request_hash, filters.get("request_hash")),
@@ -346,28 +354,24 @@ def _turn_is_about(tables: Tables, term: str) -> Condition:
         .correlate(tables.messages)
         .scalar_subquery()
     )
-    says = sa.exists().where(other.session_id == turn.session_id, _says(other, term))
-    of_turn = (calls.session_id == turn.session_id, calls.seq == turn.seq)
-    return sa.or_(
-        says.where(other.seq > sa.func.coalesce(previous_turn, 0), other.seq <= turn.seq),
-        (turn.calls > 0) & says.where(*of_turn, other.call_id == calls.id),
+
+    def leads_up(text: search.Texts) -> list[Condition]:
+        is_since = text.seq > sa.func.coalesce(previous_turn, 0)
+        return [text.session_id == turn.session_id, is_since, text.seq <= turn.seq]
+
+    def is_result(text: search.Texts) -> list[Condition]:
+        in_session = [each.session_id == turn.session_id for each in (calls, other, text)]
+        return [*in_session, calls.seq == turn.seq, other.call_id == calls.id, text.seq == other.seq]
+
+    return search.is_said(tables, term, leads_up) | (
+        (turn.calls > 0) & search.is_said(tables, term, is_result)
     )
-
-
-def _says(messages: Messages, term: str) -> Condition:
-    return contains(messages.text, messages.search_text, term)
 
 
 def _has_score(messages: Messages, score: Score | Literal["any"]) -> Condition:
     check_choice("feedback", score, (1, -1, "any"))
     condition: Condition = messages.feedback_score.is_not(None)
     return condition if score == "any" else condition & (messages.feedback_score == score)
-
-
-def _term(filters: Filters) -> str:
-    if len(term := (filters.get("text") or "").strip()) > _TERM_LENGTH:
-        raise ValueError(f"A search term has at most {_TERM_LENGTH:,} characters.")
-    return term
 
 
 def _equal(*pairs: tuple[sa.ColumnElement[Any], object]) -> list[Condition]:

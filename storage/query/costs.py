@@ -35,7 +35,7 @@ def changed_costs(
     query = (
         lists.message_rows(tables)
         .add_columns(messages.id.label("message_id"))
-        .where(*of_turns(tables, filters))
+        .where(*of_turns(connection, tables, filters))
     )
     key = (messages.created_at, messages.session_id, messages.seq)
     page = read_page(connection, query, Order(key), _TURNS_A_STEP, after, change, tables, EVERYONE)

@@ -14,6 +14,7 @@ from agent_events.storage.db.threads import Condition
 from agent_events.storage.files import rows as file_rows
 from agent_events.storage.inbox import jobs
 from agent_events.storage.query.sizes import stored_bytes
+from agent_events.storage.search import index
 from agent_events.storage.write import recovery
 
 _SESSIONS_A_PAGE = 200
@@ -45,6 +46,7 @@ def delete_sessions(
     jobs.add(connection, database, _forgetting(connection, database, gone))
     for table in (runs, tables.messages, tables.tool_calls, tables.events, tables.journal, tables.inbox):
         connection.execute(table.delete().where(database.among(table.c.session_id, deleted)))
+    index.remove(connection, tables, database.among(tables.search_texts.c.session_id, deleted))
     file_rows.release(connection, tables, database.among(tables.file_uses.c.session_id, deleted))
     database.notify(connection, deleted)
     return deleted

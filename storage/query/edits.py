@@ -14,13 +14,13 @@ from agent_events.errors import NotFoundError
 from agent_events.storage.db import event_rows, threads
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.schema import NAME_LENGTH
-from agent_events.storage.db.search_text import search_text
 from agent_events.storage.db.threads import (
     Name,
 )
 from agent_events.storage.query import lists
 from agent_events.storage.query.filters import check_choice
 from agent_events.storage.records import Score, StoredMessage, StoredSession
+from agent_events.storage.search import index
 
 METADATA_BYTES = 16 * 1024
 COMMENT_LENGTH = 10_000
@@ -35,7 +35,7 @@ def session_values(
     if title is not None:
         if not (isinstance(title, str) and 0 < len(title := title.strip()) <= NAME_LENGTH):
             raise ValueError(f"A title is text of 1 to {NAME_LENGTH} characters.")
-        values |= {"title": title, "search_title": search_text(title)}
+        values["title"] = title
     if archived is not None:
         if not isinstance(archived, bool):
             raise ValueError("archived is true or false.")
@@ -76,6 +76,8 @@ def update_session(
     if values:
         update = sessions.update().where(sessions.c.id == row.id).values(values)
         row = connection.execute(update.values(edited_at=event_rows.now()).returning(sessions)).one()
+    if "title" in values:
+        index.renew(connection, database.tables, row.id, index.TITLE_SEQ)
     return lists.as_session(row)
 
 
@@ -87,7 +89,8 @@ def set_feedback(
     values: dict[str, Any],
 ) -> StoredMessage:
     table = database.tables.messages
-    in_session = table.c.session_id == threads.find(connection, database.tables, name, lock=True).id
+    session_id = threads.find(connection, database.tables, name, lock=True).id
+    in_session = table.c.session_id == session_id
     # An id that a client chose may repeat on other branches.
     candidates = sa.select(table.c.seq).where(in_session, table.c.id == message_id)
     seq = connection.scalar(candidates.order_by(table.c.on_branch.desc(), table.c.seq.desc()).limit(1))
@@ -95,4 +98,5 @@ def set_feedback(
         raise NotFoundError(f"The session {name.id!r} has no finished message {message_id!r}.")
     this_row = in_session & (table.c.seq == seq)
     connection.execute(table.update().where(this_row).values(values | {"feedback_at": event_rows.now()}))
+    index.renew(connection, database.tables, session_id, seq)
     return lists.as_message(connection.execute(lists.message_rows(database.tables).where(this_row)).one())

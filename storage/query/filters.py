@@ -8,6 +8,7 @@ from agent_events.core.scope import EVERYONE, Scope
 from agent_events.events import FinishReason, Outcome
 from agent_events.storage.query.traits import Trait
 from agent_events.storage.records import Score, Status
+from agent_events.storage.search.text import TERM_LENGTH
 
 SessionField = Literal["owner", "org", "agent"]
 TurnField = Literal["model", "author", "usage", "cost"]
@@ -49,7 +50,7 @@ class Filters(Bounds, total=False):
     tool: str | None
     author: str | None
     text: str | None
-    """What was said, whatever its case and accents, or an id."""
+    """Part of a message, a result, a comment or a title, whatever its case and marks, or an id."""
     feedback: Score | Literal["any"] | None
     archived: bool | None
     is_asking: bool | None
@@ -89,6 +90,13 @@ class RunFilters(Filters, total=False):
 
 def scope_of(filters: Bounds) -> Scope:
     return filters.get("owner", EVERYONE)
+
+
+def term_of(filters: Filters) -> str:
+    """Returns the filter `text` without the spaces around it."""
+    if len(term := (filters.get("text") or "").strip()) > TERM_LENGTH:
+        raise ValueError(f"A search term has at most {TERM_LENGTH:,} characters.")
+    return term
 
 
 def check_filters(filters: Bounds, kind: Any) -> None:

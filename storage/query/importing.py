@@ -28,6 +28,7 @@ from agent_events.storage.migrations import old_forks
 from agent_events.storage.prices import Dollars, Prices
 from agent_events.storage.query import edits, sizes
 from agent_events.storage.records import Score
+from agent_events.storage.search import index
 from agent_events.storage.write.claims import new_run
 
 
@@ -258,6 +259,8 @@ def _apply_edits(connection: sa.Connection, tables: Tables, session_id: str, run
         connection.execute(
             unless_later(sessions.edited_at, run.session_values).where(sessions.id == session_id)
         )
+        index.renew(connection, tables, session_id, index.TITLE_SEQ)
     for seq, values in run.feedback_values.items():
         this_row = (messages.session_id == session_id, messages.seq == seq)
         connection.execute(unless_later(messages.feedback_at, values).where(*this_row))
+        index.renew(connection, tables, session_id, seq)

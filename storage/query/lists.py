@@ -14,8 +14,15 @@ from agent_events.storage.db.event_rows import Entry
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.db.threads import thread_id_of
 from agent_events.storage.query import conditions as where
-from agent_events.storage.query import traits
-from agent_events.storage.query.filters import FeedbackFilters, Filters, RunFilters, TurnFilters, scope_of
+from agent_events.storage.query import search, traits
+from agent_events.storage.query.filters import (
+    FeedbackFilters,
+    Filters,
+    RunFilters,
+    TurnFilters,
+    scope_of,
+    term_of,
+)
 from agent_events.storage.query.pages import Order, order_by, read_page
 from agent_events.storage.records import Feedback, Page, StoredMessage, StoredRun, StoredSession
 
@@ -84,10 +91,11 @@ def sessions(
     sort: str | None,
 ) -> Page[StoredSession]:
     table = tables.sessions
-    query = sa.select(table).where(*where.of_sessions(tables, filters))
+    query = sa.select(table).where(*where.of_sessions(connection, tables, filters))
     columns = {name: table.c[name] for name in ("title", "status", "owner", "org", "agent", "turns")}
     order = order_by(sort, "updated_at", (table.c.updated_at, table.c.id), columns)
-    return read_page(connection, query, order, limit, after, as_session, tables, scope_of(filters))
+    page = read_page(connection, query, order, limit, after, as_session, tables, scope_of(filters))
+    return search.with_matches(connection, tables, page, term_of(filters))
 
 
 def turns(
@@ -100,7 +108,7 @@ def turns(
 ) -> Page[StoredMessage]:
     messages = tables.messages.c
     failed = traits.turn_has(tables, "failed_call", filters.get("tool")).label("has_failed_call")
-    query = message_rows(tables).add_columns(failed).where(*where.of_turns(tables, filters))
+    query = message_rows(tables).add_columns(failed).where(*where.of_turns(connection, tables, filters))
     in_one_session = filters.get("session_id") is not None
     key = (messages.seq,) if in_one_session else (messages.created_at, messages.session_id, messages.seq)
     names = (
@@ -148,7 +156,7 @@ def runs(
     tasks: bool,
 ) -> Page[StoredRun]:
     table = database.tables.runs
-    query = _run_rows(database.tables).where(*where.of_runs(database, filters, tasks=tasks))
+    query = _run_rows(database.tables).where(*where.of_runs(connection, database, filters, tasks=tasks))
     key = [table.c.first_seq]
     if filters.get("session_id") is None:
         key = [table.c.updated_at, table.c.session_id, *key]
@@ -168,7 +176,8 @@ def runs(
         **{name: query.selected_columns[name] for name in names},
     }
     order = order_by(sort, "updated_at", key, columns)
-    return read_page(connection, query, order, limit, after, _as_run, database.tables, scope_of(filters))
+    page = read_page(connection, query, order, limit, after, _as_run, database.tables, scope_of(filters))
+    return search.with_matches(connection, database.tables, page, term_of(filters))
 
 
 def runs_from(
@@ -181,7 +190,7 @@ def runs_from(
     forward: bool,
 ) -> list[StoredRun]:
     runs = database.tables.runs.c
-    query = _run_rows(database.tables).where(*where.of_runs(database, filters, tasks=False))
+    query = _run_rows(database.tables).where(*where.of_runs(connection, database, filters, tasks=False))
     if start is not None:
         first = where.run_column(
             database.tables, where.session_of(database.tables, filters), start, "first_seq"
@@ -193,4 +202,6 @@ def runs_from(
 
 def count_tasks(connection: sa.Connection, database: Database, filters: RunFilters) -> int:
     query = sa.select(sa.func.count()).select_from(database.tables.runs)
-    return connection.execute(query.where(*where.of_runs(database, filters, tasks=True))).scalar_one()
+    return connection.execute(
+        query.where(*where.of_runs(connection, database, filters, tasks=True))
+    ).scalar_one()

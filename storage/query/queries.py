@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
@@ -57,6 +57,7 @@ from agent_events.storage.records import (
     ToolStats,
     UsageTotal,
 )
+from agent_events.storage.search import index
 
 T = TypeVar("T")
 
@@ -373,13 +374,24 @@ class Queries:
         pruned, last = 0, None
         while sessions := await self._search(partial(measure, after=last)):
             for step in sizes.in_steps(sessions):
-                began = time.monotonic()
-                pruned += await self._delete([session.id for session in step], which)
-                # SQLite has one lock and no queue for it, so live runs get it only while we leave it alone.
-                await asyncio.sleep(time.monotonic() - began if self._database.is_sqlite else 0)
+                pruned += await self._in_turn(self._delete([session.id for session in step], which))
             last = sessions[-1].id
         await self.files.sweep()
         return pruned
+
+    async def _compact_index(self) -> None:
+        """Drops the hashes that deleted texts have left in SQLite's index. PostgreSQL's go as it vacuums."""
+        step, is_first = partial(index.compact, tables=self._tables), True
+        while self._database.is_sqlite and await self._in_turn(self._write(partial(step, is_first=is_first))):
+            is_first = False
+
+    async def _in_turn(self, step: Awaitable[T]) -> T:
+        """Awaits one step of a long job, and then leaves the database to others."""
+        began = time.monotonic()
+        result = await step
+        # SQLite has one lock and no queue for it, so live runs get it only while we leave it alone.
+        await asyncio.sleep(time.monotonic() - began if self._database.is_sqlite else 0)
+        return result
 
     async def _delete(self, ids: list[str], which: Sequence[Condition]) -> int:
         deleted = await self._write(lambda each: delete.delete_sessions(each, self._database, ids, which))

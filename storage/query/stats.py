@@ -28,7 +28,7 @@ def turn_stats(
         "errors": _one_if(messages.finish_reason == "error"),
     }
     times = {"ttft": messages.time_to_first_text, "duration": messages.duration}
-    turns = sa.select().where(*of_turns(database.tables, filters))
+    turns = sa.select().where(*of_turns(connection, database.tables, filters))
     return [
         Stats.model_validate(
             row
@@ -50,7 +50,7 @@ def tool_stats(connection: sa.Connection, database: Database, filters: TurnFilte
         .select_from(tables.messages)
         .join(tables.tool_calls, (call.session_id == turn.session_id) & (call.seq == turn.seq))
         .outerjoin(results, is_result_of(tables, results, tables.tool_calls))
-        .where(*of_turns(tables, filters))
+        .where(*of_turns(connection, tables, filters))
     )
     if (tool := filters.get("tool")) is not None:
         calls = calls.where(call.name == tool)
@@ -80,7 +80,9 @@ def tool_stats(connection: sa.Connection, database: Database, filters: TurnFilte
 def run_counts(connection: sa.Connection, database: Database, filters: RunFilters) -> list[RunCount]:
     runs, count = database.tables.runs.c, sa.func.count().label("runs")
     query = sa.select(run_status(database.tables).label("status"), runs.error_code, count)
-    query = query.where(*of_runs(database, filters, tasks=False)).group_by(runs.outcome, runs.error_code)
+    query = query.where(*of_runs(connection, database, filters, tasks=False)).group_by(
+        runs.outcome, runs.error_code
+    )
     rows = connection.execute(query.order_by(count.desc(), runs.outcome, runs.error_code))
     return [RunCount.model_validate(row._asdict()) for row in rows]
 

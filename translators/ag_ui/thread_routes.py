@@ -12,6 +12,7 @@ from agent_events.http.responses import json_response
 from agent_events.service.client import Client
 from agent_events.service.records import Rating, Thread
 from agent_events.service.routing import ClientRoute
+from agent_events.translators.ag_ui.transcript import SearchedMessages
 from agent_events.translators.shared.read.models import Body, Query
 
 THREAD = "/ag-ui/threads/{thread_id:path}"
@@ -27,6 +28,7 @@ class ThreadList(Paging, extra="forbid"):
     """It is read with the caller, as on every route."""
     agent: str | None = None
     archived: Literal["true", "false", "any"] = "false"
+    q: str = ""
 
 
 class ThreadChanges(Body):
@@ -63,9 +65,15 @@ def routes() -> list[BaseRoute]:
 async def _list(client: Client, http: Request) -> Response:
     query = ThreadList.read(http.query_params)
     archived = None if query.archived == "any" else query.archived == "true"
-    page = await client.threads.newest(
-        limit=query.limit, after=query.after, archived=archived, agent=query.agent
-    )
+    wanted: dict[str, Any] = query.model_dump(include={"limit", "after", "agent"}) | {"archived": archived}
+    if query.q.strip():
+        found = await client.search.threads(query.q, SearchedMessages, **wanted)
+        threads = [
+            _thread(thread) | {"match": {"messageId": message_id, "excerpt": excerpt}}
+            for thread, message_id, excerpt in found
+        ]
+        return json_response({"threads": threads, "next": found.next})
+    page = await client.threads.newest(**wanted)
     return json_response({"threads": list(map(_thread, page)), "next": page.next})
 
 

@@ -1,6 +1,6 @@
 """The messages that an AG-UI client holds after a series of events, for snapshots and paged history."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,9 +9,11 @@ from pydantic import TypeAdapter
 
 from agent_events.core.patches import patched
 from agent_events.events import Event, InputMessage, StatePatch, ToolResult, with_input_mark
+from agent_events.service.reader import Fold
 from agent_events.service.records import Waiting
+from agent_events.service.search import ShownText
 from agent_events.translators.ag_ui.content import shown_input
-from agent_events.translators.ag_ui.translator import AgUiTranslator
+from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION, AgUiTranslator
 
 _MESSAGE: TypeAdapter[Any] = TypeAdapter(ag.Message)
 _BYTES_PER_MESSAGE = 300  # for its id and its place, beside its JSON
@@ -174,6 +176,20 @@ class ClientMessages:
                 self._latest_subagents[event.subagent_run_id] = [event]
             case ag.SubagentFinishedEvent() | ag.SubagentErrorEvent():
                 self._latest_subagents[event.subagent_run_id].append(event)
+
+
+class SearchedMessages(ClientMessages, Fold):
+    """Gives a search the messages that a reload shows."""
+
+    def __init__(self) -> None:
+        super().__init__(PROTOCOL_VERSION)
+
+    def texts(self) -> Iterator[ShownText]:
+        for message in self.messages:
+            if isinstance(content := message.content, list):
+                content = "".join(part.text for part in content if isinstance(part, ag.TextPart))
+            if isinstance(content, str):
+                yield ShownText(message.id, message.role, content)
 
 
 def _merge_metadata(message: Any, event: ag.BaseEvent) -> None:

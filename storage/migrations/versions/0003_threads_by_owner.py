@@ -1,6 +1,7 @@
 """Gives each session a thread id, which is unique for its owner, and agents a place for their values."""
 
 import secrets
+from typing import Any
 
 import sqlalchemy as sa
 from alembic.operations import Operations
@@ -43,6 +44,7 @@ def upgrade(op: Operations, prefix: str) -> None:
     index("jobs", "failing_run", "session_id", "run_id", where="failures > 0")
     _add_company(op, prefix)
     _add_files(op, prefix)
+    _add_search(op, prefix)
 
 
 def _add_queue(op: Operations, prefix: str) -> None:
@@ -158,3 +160,25 @@ def _add_company(op: Operations, prefix: str) -> None:
     ):
         name, only = f"{prefix}{table}_by_{first}", sa.text(f"{first} IS NOT NULL")
         op.create_index(name, prefix + table, [first, *others], sqlite_where=only, postgresql_where=only)
+
+
+def _add_search(op: Operations, prefix: str) -> None:
+    """Adds the folded texts and their index, in place of the folded columns."""
+    op.drop_column(prefix + "messages", "search_text")
+    op.drop_column(prefix + "sessions", "search_title")
+    texts, index = prefix + "search_texts", prefix + "search_index"
+    columns = (
+        sa.Column("session_id", KEY, nullable=False),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("text", sa.Text, nullable=False),
+    )
+    if op.get_bind().dialect.name == "sqlite":
+        # VACUUM may change a rowid that has no name.
+        id = sa.Column("id", sa.Integer, primary_key=True)
+        op.create_table(texts, id, *columns, sa.UniqueConstraint("session_id", "seq"))
+        op.execute(f"CREATE VIRTUAL TABLE {index} USING fts5(grams, content='', detail=none, tokenize=ascii)")
+    else:
+        grams = sa.Column[Any]("grams", sa.ARRAY(sa.Integer), nullable=False)
+        op.create_table(texts, *columns, grams, sa.PrimaryKeyConstraint("session_id", "seq"))
+        # Each search reads the whole list of pending entries, and a run's commit may have to empty it.
+        op.execute(f"CREATE INDEX {index} ON {texts} USING gin (grams) WITH (gin_pending_list_limit = 512)")

@@ -175,7 +175,16 @@ async def test_the_migrations_make_the_columns_that_the_code_uses(store, databas
     async with engine.connect() as connection:
         made = await connection.run_sync(columns)
     await engine.dispose()
-    assert made == {name: set(table.c.keys()) for name, table in Tables("").runs.metadata.tables.items()}
+    used = {name: set(table.c.keys()) for name, table in Tables("").runs.metadata.tables.items()}
+    if "://" in database:
+        del used["search_index"]
+        used["search_texts"].remove("id")
+    else:
+        used["search_texts"].remove("grams")
+        made = {
+            name: each for name, each in made.items() if not name.startswith("search_index_")
+        }  # FTS5's own
+    assert made == used
 
 
 async def test_a_new_file_is_its_owners_alone_and_an_old_one_keeps_its_permissions(tmp_path):
