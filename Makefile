@@ -10,11 +10,11 @@ NODE_MODULES := tests/js/node_modules/.package-lock.json
 WEB_BUNDLE := examples/web/public/bundle.js
 KITS_BUNDLE := examples/kits/public/dist/use-chat.js
 LOCAL_MODEL ?= .cache/local-model
-PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/kits --ignore tests/local_model
 NEWEST_PYTHON ?= 3.14
+PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/other_frameworks --ignore tests/kits --ignore tests/local_model
 FUZZ_SECONDS ?= 320
 
-.PHONY: demo test test-all lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
+.PHONY: demo test test-all lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-other-frameworks test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
 
 demo: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
 	@UV_PROJECT_ENVIRONMENT=.venv-demo $(RUN) --quiet --no-compile-bytecode --no-default-groups --group demo python examples/demo.py
@@ -45,6 +45,12 @@ test-frameworks-lowest test-frameworks-newest: | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-$@
 	$(UV) pip install --quiet --no-compile-bytecode --python .venv-$@ -e '.[langgraph,pydantic-ai,openai-agents,google-adk]' --group frameworks $(PINS)
 	.venv-$@/bin/python -m pytest -q tests/frameworks/*/test_parity.py tests/frameworks/test_approvals.py tests/frameworks/test_every_step.py
+
+# The guide to a framework that has no adapter.
+test-other-frameworks: $(NODE_MODULES) | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 .venv-$@
+	$(UV) pip install --quiet --no-compile-bytecode --python .venv-$@ -e '.[server]' 'strands-agents[openai]==1.70.*' 'ag-ui-strands==1.0.*' pytest pytest-asyncio pytest-timeout hypothesis anthropic
+	.venv-$@/bin/python -m pytest -q tests/other_frameworks
 
 # It needs Chromium.
 test-kits: $(NODE_MODULES) $(WEB_BUNDLE) $(KITS_BUNDLE) | $(UV)

@@ -3,13 +3,9 @@
 In its first turn, text and a tool call interleave, which is what splits a message in most stacks.
 """
 
-import json
-import threading
 import time
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from agent_events.testing import Script
+from agent_events.testing import Script, ScriptedModel
 
 QUESTION = "What is the weather in Oslo?"
 ASKING = (
@@ -40,20 +36,13 @@ def ask_then_answer(request: dict) -> bytes:
 def serve(reply=ask_then_answer, seconds_a_line=0.002) -> str:
     """Answers each request with the SSE of `reply(request)` until the process ends. Returns the base URL."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = reply(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            self.send_response(200)
-            self.send_header("content-type", "text/event-stream")
-            self.end_headers()
-            with suppress(ConnectionError):  # the client may leave early
-                for line in body.splitlines(keepends=True):
-                    time.sleep(seconds_a_line)
-                    self.wfile.write(line)
+    def paced(body):
+        for line in body.splitlines(keepends=True):
+            time.sleep(seconds_a_line)
+            yield line
 
-        def log_message(self, *_):
-            pass
+    class Model(ScriptedModel):
+        def respond(self, path, request):
+            return 200, paced(reply(request))
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return f"http://127.0.0.1:{server.server_port}/v1"
+    return Model().url

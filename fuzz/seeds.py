@@ -4,13 +4,13 @@ import json
 from typing import Any
 
 from agent_events import encode
+from tests.support import anthropic_samples as anthropic
 from tests.support import bedrock_samples as bedrock
+from tests.support import engine_samples as engines
+from tests.support import gemini_samples as gemini
+from tests.support import ollama_samples as ollama
+from tests.support import responses_samples as responses
 from tests.support.corpus import samples
-from tests.translators import test_ollama as ollama
-from tests.translators.anthropic import test_decoder as anthropic
-from tests.translators.gemini import test_decoder as gemini
-from tests.translators.openai_responses import test_decoder as responses
-from tests.translators.shared.decoding import test_engines as engines
 
 SOURCES = (
     "openai-chat",

@@ -1,6 +1,7 @@
 """Rules of the source's layout that import-linter cannot state."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -74,3 +75,10 @@ def test_no_private_member_is_used_from_another_module():
 def test_few_modules_lie_outside_a_subsystems_folder():
     assert len(list(PACKAGE.glob("*.py"))) <= 12
     assert len(list(PACKAGE.glob("storage/*.py"))) <= 8
+
+
+def test_no_test_imports_another():
+    root = Path(__file__).parents[1]
+    paths = [path for folder in ("tests", "fuzz", "benchmarks") for path in (root / folder).rglob("*.py")]
+    importing = re.compile(r"^\s*from tests\b.*\btest_", re.M)
+    assert [path for path in paths if importing.search(path.read_text(encoding="utf-8"))] == []

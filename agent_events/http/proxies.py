@@ -7,7 +7,6 @@ from urllib.request import getproxies, proxy_bypass
 from yarl import URL
 
 from agent_events.core.addresses import address_of, is_this_machine
-from agent_events.core.logs import logger
 
 
 def proxy_for(url: URL) -> URL | None:
@@ -23,8 +22,11 @@ def proxy_for(url: URL) -> URL | None:
         return None
     found = URL(proxy if "://" in proxy else f"http://{proxy}")
     if found.scheme not in ("http", "https"):
-        logger.warning("The proxy that the environment names is not an HTTP proxy, so it is not used.")
-        return None
+        # To go round it would send traffic where its owner did not want any.
+        raise ValueError(
+            f"The environment names a {found.scheme} proxy, and only HTTP proxies are supported. "
+            f"Name one in HTTPS_PROXY, or list {host} in NO_PROXY."
+        )
     return found
 
 

@@ -1,6 +1,7 @@
 """The ASGI app."""
 
 import asyncio
+import inspect
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -39,8 +40,16 @@ P = ParamSpec("P")
 
 
 def _typed_as(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
-    """Tells type checkers and editors that a constructor takes the model's fields as its arguments."""
-    return lambda constructor: constructor
+    """Tells type checkers, editors and `help` that a constructor's arguments are the model's fields."""
+
+    def typed(constructor: Any) -> Any:
+        self, agent, db, _ = inspect.signature(constructor).parameters.values()
+        fields = inspect.signature(model).parameters.values()
+        keywords = [each for each in fields if each.name not in (agent.name, db.name)]
+        constructor.__signature__ = inspect.Signature([self, agent, db, *keywords])
+        return constructor
+
+    return typed
 
 
 class App:

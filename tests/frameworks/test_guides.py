@@ -3,6 +3,7 @@
 import asyncio
 import json
 import runpy
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -104,6 +105,15 @@ async def test_a_function_asks_for_approval(asked):
             answer = {"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": approved}}
             seen = await chat(http, run_input(f"answer-{approved}", resume=[answer]))
             assert (asked[-1]["messages"][-1]["content"], seen["messages"][-1]["content"]) == (result, ANSWER)
+
+
+def test_the_guides_test_passes_with_no_model(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    save_files("docs/testing.md", tmp_path)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "test_my_agent.py"], capture_output=True, text=True
+    )
+    assert "1 passed" in done.stdout, done.stdout
 
 
 async def test_the_app_is_built_in_python(tmp_path, monkeypatch):

@@ -30,7 +30,9 @@ def test_any_other_host_is_reached_through_the_proxy(host):
     assert proxy_for(URL(f"http://{host}/v1")) == PROXY
 
 
-def test_a_socks_proxy_is_passed_over_with_a_warning(monkeypatch, caplog):
+def test_a_socks_proxy_is_refused_unless_the_host_needs_no_proxy(monkeypatch):
     monkeypatch.setenv("http_proxy", "socks5://127.0.0.1:1")
+    with pytest.raises(ValueError, match=r"socks5 proxy.*model\.invalid in NO_PROXY"):
+        proxy_for(URL("http://model.invalid"))
+    monkeypatch.setenv("no_proxy", "model.invalid")
     assert proxy_for(URL("http://model.invalid")) is None
-    assert "not an HTTP proxy" in caplog.text

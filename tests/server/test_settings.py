@@ -1,5 +1,6 @@
 """One model makes the flags, the variables and the arguments of `App`."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -81,3 +82,9 @@ def test_a_type_checker_knows_the_arguments(monkeypatch):
     code = "\n".join(["from agent_events.server import App", *calls])
     report, _, _ = mypy.run(["-c", code])
     assert re.findall(r":(\d+): error", report) == ["4", "5"]
+
+
+def test_help_shows_each_argument_of_the_app():
+    parameters = inspect.signature(App).parameters
+    assert list(parameters)[:2] == ["agent", "db"]
+    assert (parameters["history"].default, parameters["view_for"].default) == ("server", None)

@@ -1,46 +1,17 @@
 """Ollama's own API, as NDJSON and through its SDK on a mock transport."""
 
-import json
-
 import httpx
 import ollama
 import pytest
 
 from agent_events import wrap
+from tests.support.ollama_samples import CHAT, GENERATE, TIDE, chat, generated, last, ndjson
 from tests.support.turns import comparable, cut, final_of
-
-TIDE = {"function": {"name": "tide", "arguments": {"port": "Brest"}}}
-
-
-def chat(**message):
-    return {"model": "m", "message": {"role": "assistant", "content": "", **message}, "done": False}
-
-
-def generated(**fields):
-    return {"model": "m", "response": "", "done": False, **fields}
-
-
-def last(frame, reason="stop"):
-    return frame | {"done": True, "done_reason": reason, "prompt_eval_count": 5, "eval_count": 9}
-
-
-def ndjson(frames):
-    return "".join(json.dumps(frame) + "\n" for frame in frames).encode()
 
 
 def client(frames, status=200, kind=ollama.Client):
     transport = httpx.MockTransport(lambda _: httpx.Response(status, content=ndjson(frames)))
     return kind("http://127.0.0.1", transport=transport)
-
-
-CHAT = [
-    chat(thinking="Hm."),
-    chat(content="At "),
-    chat(content="six."),
-    chat(tool_calls=[TIDE, TIDE]),
-    last(chat()),
-]
-GENERATE = [generated(thinking="Hm."), generated(response="At six."), last(generated(context=[1]), "length")]
 
 
 async def test_chat_gives_one_final_however_it_is_read():

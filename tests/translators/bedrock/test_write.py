@@ -15,9 +15,9 @@ from agent_events.request import Request, Tool, ToolChoice
 from agent_events.translators.history import RequestError, read_request
 from tests.support.providers import final, tool_call
 from tests.translators.shared.requests.bodies import result, user, written
-from tests.translators.shared.requests.test_conversation import REPORT, conversation, signature_of
-from tests.translators.shared.requests.test_properties import histories
-from tests.translators.shared.requests.test_reading import BODIES
+from tests.translators.shared.requests.conversation import REPORT, conversation, signature_of
+from tests.translators.shared.requests.samples import BODIES
+from tests.translators.shared.requests.strategies import histories
 
 
 @cache

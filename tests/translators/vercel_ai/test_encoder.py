@@ -28,7 +28,7 @@ from agent_events.history.comparison import restates
 from agent_events.parts import Citation, File, Reasoning, Signature, Text, ToolCall
 from agent_events.testing import Script
 from agent_events.translators.history import RequestError, read_request
-from agent_events.translators.vercel_ai.thread import Thread
+from agent_events.translators.vercel_ai.thread import UiThread
 from tests.support.corpus import case, each_sample
 from tests.support.use_chat import SDKS, outline, read_stream
 
@@ -81,9 +81,9 @@ def test_every_stream_is_one_message_that_reloads_and_returns_the_same(sample):
     urls = {each.url for part in final.parts for each in getattr(part, "citations", ()) if each.url}
     assert {part["url"] for part in message["parts"] if part["type"] == "source-url"} == urls
 
-    assert in_doubles(Thread(run).ui_messages()) == in_doubles([message])
+    assert in_doubles(UiThread(run).ui_messages()) == in_doubles([message])
     assert outline(shown(run, sdk="ai-6")["messages"][0]) == outline(message)
-    returned = read_request({"messages": Thread(run).ui_messages()}, "vercel-ai").messages
+    returned = read_request({"messages": UiThread(run).ui_messages()}, "vercel-ai").messages
     if final.text or final.calls:
         [sent_back] = returned
         assert sent_back.message_id == final.message_id
@@ -173,7 +173,7 @@ def test_what_is_not_a_turn_goes_into_data_parts_and_metadata():
     ]
     assert message["metadata"]["interrupts"] == [{"id": "i", "reason": "input", "payload": {"ask": "size"}}]
     assert message["metadata"]["result"] == {"n": 2}
-    assert (Thread(run).ui_messages(), Thread(run).state) == ([message], {"n": 2})
+    assert (UiThread(run).ui_messages(), Thread(run).state) == ([message], {"n": 2})
 
 
 def test_a_subagent_is_a_data_part_and_none_of_its_calls_is_the_pages():
@@ -193,7 +193,7 @@ def test_a_subagent_is_a_data_part_and_none_of_its_calls_is_the_pages():
     assert (failed["toolCallId"], failed["status"], late["status"]) == ("a", "failed", "stopped")
     assert outline(failed) == ["|", "Notes.", "tool-f output-available"]
     assert [each["id"] for each in seen["ran"]] == ["a"]
-    assert Thread(run).ui_messages() == [message]
+    assert UiThread(run).ui_messages() == [message]
 
 
 def test_a_result_or_approval_for_a_call_that_the_message_lacks_is_passed_over():
@@ -208,7 +208,7 @@ def test_a_result_or_approval_for_a_call_that_the_message_lacks_is_passed_over()
 
 
 def test_a_new_message_denies_the_approval_in_the_reply_before_it():
-    thread = Thread(
+    thread = UiThread(
         [
             RunStart(run_id="one"),
             InputMessage(parts=[PICTURE.model_copy(update={"name": "a.png"})], is_input=True),

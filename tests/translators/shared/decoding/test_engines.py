@@ -5,15 +5,8 @@ import json
 import pytest
 
 from agent_events import encode, wrap
+from tests.support.engine_samples import ABORT, STOP, completion, frame
 from tests.support.turns import chunk, comparable, final_of, sse
-
-STOP = {"type": "stop", "matched": 2}
-ABORT = {"type": "abort", "message": "Aborted."}
-
-
-def frame(text, ids, total, reason=None, **fields):
-    meta = {"id": "r1", "prompt_tokens": 5, "completion_tokens": total, "finish_reason": reason}
-    return {"text": text, "output_ids": ids, "meta_info": meta, **fields}
 
 
 def read(*frames, **options):
@@ -104,11 +97,6 @@ def test_a_batch_needs_a_choice():
 def test_an_error_frame_and_a_cut_stream_fail():
     assert read(frame("a", [1], 1), {"error": {"message": "Full."}}).error.message == "Full."
     assert final_of([frame("a", [1], 1)]).error.code == "truncated"
-
-
-def completion(text, finish=None, **fields):
-    choice = {"index": 0, "text": text, "finish_reason": finish, **fields}
-    return {"id": "cmpl-1", "object": "text_completion", "choices": [choice]}
 
 
 def test_completions_streamed_and_whole():

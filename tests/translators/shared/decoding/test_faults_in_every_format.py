@@ -6,14 +6,14 @@ import pytest
 
 from agent_events import wrap
 from agent_events.testing import check_turns
+from tests.support import anthropic_samples as anthropic
 from tests.support import bedrock_samples as bedrock
+from tests.support import engine_samples as engines
+from tests.support import gemini_samples as gemini
+from tests.support import ollama_samples as ollama
+from tests.support import responses_samples as responses
 from tests.support.markup_samples import FORMS, calls, each_form, tool
 from tests.support.turns import call, chunk, cut, entry, final_of, sse
-from tests.translators import test_ollama as ollama
-from tests.translators.anthropic import test_decoder as anthropic
-from tests.translators.gemini import test_decoder as gemini
-from tests.translators.openai_responses import test_decoder as responses
-from tests.translators.shared.decoding import test_engines as engines
 
 BREST, RESPACED, CORK = '{"port":"Brest","days":2}', '{ "days": 2, "port": "Brest" }', '{"port":"Cork"}'
 

@@ -4,16 +4,13 @@ import json
 
 import pytest
 
-from agent_events import encode
 from agent_events.parts import Reasoning, ToolCall
 from agent_events.translators.history import read_request
 from tests.support.corpus import each_sample
-from tests.support.node import ag_ui_client
-from tests.support.providers import API_ERRORS, python_sdk, streamed
+from tests.support.providers import API_ERRORS
 from tests.translators.shared.requests.bodies import each_provider, result, user, view, written
+from tests.translators.shared.requests.clients import sent_back
 from tests.translators.shared.requests.sdk_types import TARGETS, faults
-
-QUESTION = {"role": "user", "content": "Hi"}
 
 
 def signatures(final):
@@ -52,19 +49,6 @@ def test_a_decoded_turn_is_valid_history_for_each_provider(sample, target):
             assert losses
         elif not ends_in_reasoning(final):
             assert signature.value in json.dumps(body)
-
-
-def sent_back(events, client):
-    """The next request of a client that received the turn."""
-    if client == "ag-ui":
-        held = ag_ui_client(list(encode(events, "ag-ui")), messages=[{"id": "u1", **QUESTION}])["messages"]
-        return {"threadId": "t", "runId": "r", "messages": held}
-    response = python_sdk(streamed(events, client), client)
-    if client == "anthropic":
-        return {"messages": [QUESTION, {"role": "assistant", "content": response["content"]}]}
-    if client == "openai-responses":
-        return {"input": [QUESTION, *response["output"]]}
-    return {"messages": [QUESTION, response["choices"][0]["message"]]}
 
 
 @pytest.mark.parametrize("client", ["ag-ui", "anthropic", "openai-responses", "openai-chat"])

@@ -6,31 +6,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_events.parts import Native, Reasoning, Signature, Text
+from agent_events.parts import Native, Reasoning
 from agent_events.translators.history import DIALECTS
-from tests.support.providers import final, tool_call
-from tests.translators.shared.requests.bodies import LISTS, result, user, view, written
+from tests.translators.shared.requests.bodies import LISTS, user, view, written
 from tests.translators.shared.requests.sdk_types import TARGETS, faults
+from tests.translators.shared.requests.strategies import (
+    histories,
+    parts,
+    signatures,
+    texts,
+)
 
 EXHAUSTIVE = pytest.mark.exhaustive
 
-ids = st.sampled_from(["a", "b", "functions.look:0", "x" * 70, "", "line\nbreak"])
-texts = st.sampled_from(["One", " two ", "\n", "é\u2028"])
-signatures = st.none() | st.sampled_from(TARGETS).map(
-    lambda issuer: Signature(issuer=issuer, value="c2VhbA==")
-)
-names = st.sampled_from(["look", "browser.search", ""])
-calls = st.builds(tool_call, ids, names, st.just('{"n": 1}'), signature=signatures) | st.builds(
-    tool_call, ids, names, st.just('{"n'), status=st.sampled_from(["incomplete", "invalid"])
-)
 item_id = st.just(Native(issuer="openai-responses", data={"id": "rs_1"}))
-parts = texts.map(lambda text: Text(text=text)) | calls
 parts |= st.tuples(texts, signatures, item_id).map(
     lambda p: Reasoning(text=p[0], signature=p[1], native=p[2])
 )
-turns = st.lists(parts, max_size=4).map(lambda chosen: final(*chosen))
-inputs = st.builds(user, texts, role=st.sampled_from(["user", "user", "system"]))
-histories = st.lists(turns | inputs | st.builds(result, ids, texts, is_error=st.booleans()), max_size=8)
 
 
 @given(histories)

@@ -9,8 +9,8 @@ from agent_events.request import OutputFormat, Request, Tool
 from agent_events.translators.history import read_request
 from tests.support.providers import body_of, final, tool_call
 from tests.translators.shared.requests.bodies import LISTS, result, user, view, written
+from tests.translators.shared.requests.clients import sent_back
 from tests.translators.shared.requests.sdk_types import faults
-from tests.translators.shared.requests.test_captures import sent_back
 
 HI = {"role": "user", "content": "Hi"}
 CACHE = {"cache_control": {"type": "ephemeral"}}
