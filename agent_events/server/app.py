@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, cast
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -16,6 +16,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import Receive, Scope, Send
 
 from agent_events.core.registry import ROUTES
+from agent_events.core.settings import Settings
 from agent_events.frameworks.detect import as_agent
 from agent_events.history.opening import Input
 from agent_events.http.responses import AGENTS_ROUTE, json_response
@@ -43,10 +44,12 @@ def _typed_as(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenat
     """Tells type checkers, editors and `help` that a constructor's arguments are the model's fields."""
 
     def typed(constructor: Any) -> Any:
-        self, agent, db, _ = inspect.signature(constructor).parameters.values()
-        fields = inspect.signature(model).parameters.values()
-        keywords = [each for each in fields if each.name not in (agent.name, db.name)]
-        constructor.__signature__ = inspect.Signature([self, agent, db, *keywords])
+        *named, _ = inspect.signature(constructor).parameters.values()
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=flag.default)
+            for name, flag in cast(type[Settings], model).flags().items()
+        ]
+        constructor.__signature__ = inspect.Signature([*named, *keywords])
         return constructor
 
     return typed

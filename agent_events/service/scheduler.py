@@ -79,6 +79,14 @@ class Scheduler:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    async def wait_for(self, kind: str, session_id: str, seconds: float) -> None:
+        """Waits, for at most so long, until any worker has had one try at a session's job."""
+        self._queue.wake()
+        with suppress(TimeoutError, StorageError):
+            async with asyncio.timeout(seconds):
+                while await self._queue.is_untried(kind, session_id):
+                    await asyncio.sleep(0.02)
+
     def note_room(self) -> None:
         """Says that work has ended, so that more may fit."""
         if self._is_behind:

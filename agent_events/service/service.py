@@ -15,10 +15,11 @@ from agent_events.service.policy import Policy
 from agent_events.service.reader import ThreadReader
 from agent_events.service.runner import DEFAULT_AGENT, Runner
 from agent_events.service.scheduler import JobKind, Scheduler
-from agent_events.storage import EndedRun, Store, StoredJob
+from agent_events.storage import EndedRun, Store, StoredJob, StoredSession
 from agent_events.storage.inbox import jobs
 
 _SECONDS_FOR_LAST_JOBS = 2
+_SECONDS_TO_FORGET = 5
 _RETRY_SOON = {"retry-after": "1"}
 
 
@@ -73,6 +74,11 @@ class Service:
     async def _report_end(self, job: StoredJob) -> None:
         assert self.policy.on_run_end is not None
         await call_hook(self.policy.on_run_end, EndedRun(**job.details))
+
+    async def until_forgotten(self, session: StoredSession) -> None:
+        """Gives the agent of a deleted session a moment to delete its own copy, if it is served here."""
+        if (session.agent or self.first_agent) in self.agents:
+            await self.scheduler.wait_for(jobs.FORGET, session.id, _SECONDS_TO_FORGET)
 
     async def _forget(self, job: StoredJob) -> None:
         await self.agents[job.agent or self.first_agent].forget(job.session_id, job.owner, job.details["ids"])

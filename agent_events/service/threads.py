@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -54,16 +54,18 @@ class Threads:
 
     async def delete(self, thread_id: str, *, stop: bool = False) -> None:
         """Deletes a thread. While a run is live that is a conflict, unless it may `stop` the run."""
-        await self._audience.session(thread_id, "manage")
-        deadline = asyncio.get_running_loop().time() + _SECONDS_TO_STOP
-        while stop and asyncio.get_running_loop().time() < deadline:
-            with suppress(ConflictError):
+        session = await self._audience.session(thread_id, "manage")
+        deadline = asyncio.get_running_loop().time() + (_SECONDS_TO_STOP if stop else 0)
+        while True:
+            try:
                 await self._store.delete(thread_id, owner=self._scope)
-                return
+                break
+            except ConflictError:
+                if asyncio.get_running_loop().time() >= deadline:
+                    raise
             await self.cancel(thread_id)  # each time, since a waiting message may have begun another run
             await asyncio.sleep(0.1)
-        with _clients_values():
-            await self._store.delete(thread_id, owner=self._scope)
+        await self._audience.service.until_forgotten(session)
 
     async def cancel(self, thread_id: str, run_id: str | None = None) -> bool:
         """Stops the thread's live run, on whichever worker it is. Returns whether there was one."""

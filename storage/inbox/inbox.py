@@ -156,6 +156,9 @@ class JobQueue(_Rows):
     def wake(self) -> None:
         self._watcher.wake(jobs.TOPIC)
 
+    async def is_untried(self, kind: str, session_id: str) -> bool:
+        return await self._read(jobs.is_untried, kind, session_id)
+
     async def backlogs(self, agents: frozenset[str]) -> list[jobs.Backlog]:
         """Tells which owners have jobs that are due, for a worker that serves these agents."""
         return await self._database.read(partial(jobs.backlogs, database=self._database, agents=agents))

@@ -112,6 +112,12 @@ def postpone(
     database.notify(connection, [] if seconds else [TOPIC])
 
 
+def is_untried(connection: sa.Connection, database: Database, kind: str, session_id: str) -> bool:
+    """Tells whether a session has a job of this kind that is neither done nor has failed."""
+    which = sa.select(database.tables.jobs.c.id).filter_by(kind=kind, session_id=session_id, failures=0)
+    return connection.scalar(which.limit(1)) is not None
+
+
 def listed(
     connection: sa.Connection, database: Database, *which: sa.ColumnElement[bool], limit: int
 ) -> list[StoredJob]:

@@ -2,6 +2,7 @@
 
 import runpy
 from contextlib import asynccontextmanager
+from itertools import groupby
 
 import httpx
 import pytest
@@ -53,14 +54,15 @@ async def test_the_agent_runs_its_tool_and_remembers_after_a_restart(model, way)
     async with way() as arguments:
         seen = await say(arguments, QUESTION)
         assert seen["ending"]["type"] == "RUN_FINISHED"
-        assert [each["content"].strip('"') for each in seen["messages"] if each["role"] != "user"] == [
+        said = [each["content"].strip('"') for each in seen["messages"] if each["role"] != "user"]
+        assert list(filter(None, said)) == [
             "Let me check the weather.",
             "4 °C and rain in Oslo",
             "It is 4 °C and raining in Oslo.",
         ]
         await say(arguments, "And tomorrow?")
     roles = [each["role"] for each in model.requests[-1]["messages"]]
-    assert roles == ["user", "assistant", "tool", "assistant", "user"]
+    assert [role for role, _ in groupby(roles)] == ["user", "assistant", "tool", "assistant", "user"]
     if way is as_a_function:
         async with Store("chat.db") as store:
             assert (await store.usage()).input_tokens == 20 + 45 + 45

@@ -127,3 +127,10 @@ async def test_an_agent_forgets_a_session_that_went_while_no_worker_served_it(wo
     await worker({"notes": (agent := Remembering())})
     await eventually(partial(has_no_jobs, store))
     assert (agent.forgotten, other.forgotten) == ([("owner", [{"memory": "r"}])], [])
+
+
+async def test_a_delete_is_answered_once_its_agent_has_forgotten(worker):
+    http = await worker(agent := Remembering(), **HOOKS)
+    await say(http, "Hi", runId="r")
+    assert (await http.delete("/ag-ui/threads/t", headers=as_("owner"))).status_code == 204
+    assert agent.forgotten == [("owner", [{"memory": "r"}])]

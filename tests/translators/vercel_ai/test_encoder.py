@@ -36,6 +36,11 @@ PICTURE = File(media_type="image/png", data="QUJD")
 DONE = RunEnd(outcome="completed")
 
 
+def thread_of(events):
+    (thread := UiThread()).add(events)
+    return thread
+
+
 def turn(*parts, id="m", reason="stop", **fields):
     return LlmResponse(
         response_id="r", message_id=id, partial=False, parts=parts, finish_reason=reason, **fields
@@ -81,9 +86,9 @@ def test_every_stream_is_one_message_that_reloads_and_returns_the_same(sample):
     urls = {each.url for part in final.parts for each in getattr(part, "citations", ()) if each.url}
     assert {part["url"] for part in message["parts"] if part["type"] == "source-url"} == urls
 
-    assert in_doubles(UiThread(run).ui_messages()) == in_doubles([message])
+    assert in_doubles(json.loads(thread_of(run).messages_json())) == in_doubles([message])
     assert outline(shown(run, sdk="ai-6")["messages"][0]) == outline(message)
-    returned = read_request({"messages": UiThread(run).ui_messages()}, "vercel-ai").messages
+    returned = read_request({"messages": json.loads(thread_of(run).messages_json())}, "vercel-ai").messages
     if final.text or final.calls:
         [sent_back] = returned
         assert sent_back.message_id == final.message_id
@@ -173,7 +178,7 @@ def test_what_is_not_a_turn_goes_into_data_parts_and_metadata():
     ]
     assert message["metadata"]["interrupts"] == [{"id": "i", "reason": "input", "payload": {"ask": "size"}}]
     assert message["metadata"]["result"] == {"n": 2}
-    assert (UiThread(run).ui_messages(), Thread(run).state) == ([message], {"n": 2})
+    assert (json.loads(thread_of(run).messages_json()), thread_of(run).state) == ([message], {"n": 2})
 
 
 def test_a_subagent_is_a_data_part_and_none_of_its_calls_is_the_pages():
@@ -193,7 +198,7 @@ def test_a_subagent_is_a_data_part_and_none_of_its_calls_is_the_pages():
     assert (failed["toolCallId"], failed["status"], late["status"]) == ("a", "failed", "stopped")
     assert outline(failed) == ["|", "Notes.", "tool-f output-available"]
     assert [each["id"] for each in seen["ran"]] == ["a"]
-    assert UiThread(run).ui_messages() == [message]
+    assert json.loads(thread_of(run).messages_json()) == [message]
 
 
 def test_a_result_or_approval_for_a_call_that_the_message_lacks_is_passed_over():
@@ -208,7 +213,7 @@ def test_a_result_or_approval_for_a_call_that_the_message_lacks_is_passed_over()
 
 
 def test_a_new_message_denies_the_approval_in_the_reply_before_it():
-    thread = UiThread(
+    thread = thread_of(
         [
             RunStart(run_id="one"),
             InputMessage(parts=[PICTURE.model_copy(update={"name": "a.png"})], is_input=True),
@@ -220,7 +225,7 @@ def test_a_new_message_denies_the_approval_in_the_reply_before_it():
             Answer(interrupt_id="i", cancelled=True, is_input=True),
         ]
     )
-    question, asked, _, live = read_stream([], thread.ui_messages())["messages"]
+    question, asked, _, live = read_stream([], json.loads(thread.messages_json()))["messages"]
     assert question["parts"][0]["filename"] == "a.png"
     assert (outline(asked), asked["metadata"]["interrupts"]) == (["|", "tool-f output-denied"], [])
     assert (live["id"], live["parts"]) == ("two", [])
