@@ -1,4 +1,17 @@
-"""Converts a client's request to canonical form, and the canonical form to any provider's request."""
+"""Converts a client's request to canonical form, and the canonical form to any provider's request.
+
+The protocols differ in how they spell a turn:
+
+- **Responses:** the model's consecutive items are one turn, but two neighbouring messages with no ids are
+  two. Items for tools that OpenAI ran are kept whole.
+- **Anthropic:** an assistant's message that ends in thinking, or that holds a call, is one turn with the
+  assistant's next.
+- **Chat:** the retired `function` role is refused. Mistral's `tool_choice: "any"` is read as `required`.
+- **AG-UI:** reasoning messages, and results of calls that the provider ran, join their turn. Activity is left
+  out. `resume` gives `answers`. `state` and `context` are kept, and `forwardedProps` becomes `props`.
+- **A2A:** give a `SendMessageRequest` or its message, as JSON or as the SDK's object. `tools`, `context` and
+  `state` are read from the message's metadata, or else the request's, in AG-UI's shapes.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast

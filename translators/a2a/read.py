@@ -1,4 +1,12 @@
-"""Reads an A2A `SendMessageRequest`, or its message alone. Parts are marked as Google ADK marks them."""
+"""Reads an A2A `SendMessageRequest`, or its message alone. Parts are marked as Google ADK marks them.
+
+- Text with `adk_thought: true` in its metadata is reasoning.
+- Data `{id, name, args}` with `adk_type: function_call` is a call, whose exact string is in `arguments`.
+- Data `{id, name, response}` with `adk_type: function_response` is a result. A lone `result` or `error` key
+  is unwrapped.
+- Data `{interrupt_id, payload?, cancelled?}` is an `Answer`, and other data is its JSON, as text.
+- `raw` and `url` are files.
+"""
 
 from agent_events.core.json import as_text
 from agent_events.events import Answer

@@ -1,4 +1,14 @@
-"""Anthropic Messages. A whole message is read as its blocks, each started and stopped."""
+"""Anthropic Messages. A whole message is read as its blocks, each started and stopped.
+
+- Each block is a part, in order. Redacted thinking is reasoning with an encrypted signature and no text.
+  Server and MCP tools are the provider's. Any other block, such as compaction, is kept whole as an opaque
+  part.
+- A whole message that ends in a call at `max_tokens` cannot show whether the call was cut, so it is
+  `incomplete`.
+- `schema_enforcement_failed` is a failure, and makes every call `invalid`. Another provider's stop reason,
+  passed on by a gateway, means what it does in Chat.
+- Usage has the top-level counts, without `iterations`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,14 @@
-"""Anthropic Messages. One block is open at a time."""
+"""Anthropic Messages. One block is open at a time.
+
+- Every started block is stopped, also before an `error` event. The exception is an eager call that was cut or
+  is invalid: stopping it would announce a finished call.
+- Text waits while an eager call streams, and so does a later block behind a held call, to keep their order.
+- Reasoning is a `thinking` block, with an empty signature if it has none. A text stays one block: reasoning
+  or a signature that interrupts it waits for its end, and then takes a further block. In a body, each part is
+  one block.
+- `input_tokens` leaves out the cache counts. All usage comes in `message_delta`.
+- A free-text call is unsupported.
+"""
 
 from typing import Any
 

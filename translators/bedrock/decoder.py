@@ -1,4 +1,12 @@
-"""Amazon Bedrock's Converse and ConverseStream, as boto3 gives them or as their JSON."""
+"""Amazon Bedrock's Converse and ConverseStream, as boto3 gives them or as their JSON.
+
+- The request id is the `response_id`. Bedrock names no model, so pass `model=`.
+- Its exceptions keep their name as the `code`, such as `ThrottlingException`, and lose any ARN in their
+  message.
+- A guardrail is `content_filter`. `malformed_tool_use` and `malformed_model_output` are failures, and no call
+  runs.
+- Redacted reasoning is an encrypted signature in base64. `server_tool_use` calls are the provider's.
+"""
 
 import base64
 from dataclasses import dataclass, field

@@ -1,4 +1,12 @@
-"""The keyword arguments of boto3's `converse` and `converse_stream`, for Amazon Bedrock."""
+"""The keyword arguments of boto3's `converse` and `converse_stream`, for Amazon Bedrock.
+
+- Roles must alternate, so neighbouring messages of one role are joined, and a user's `Continue.` goes before
+  a history that begins with a turn.
+- Converse cannot forbid calls, so `tool_choice: none` offers no tools. A history with calls needs some, so
+  their tools are then declared as unavailable.
+- A file must be inline or at an `s3://` URL. Each document gets a legal name of its own, and a text beside
+  it.
+"""
 
 import base64
 import re

@@ -1,4 +1,12 @@
-"""OpenAI Chat Completions, with the fields for reasoning and token ids that its other servers share."""
+"""OpenAI Chat Completions, with the fields for reasoning and token ids that its other servers share.
+
+- Reasoning is `reasoning_content`, and each signed part of it is also an entry of `reasoning_details`, as is
+  each entry that a Chat upstream sent. An entry has its text and its `text_length`, so a client may send back
+  either field. The TypeScript helper keeps only the last piece of such fields, so read them from the chunks.
+- Citations come once, as `annotations`, before the finish reason.
+- A free-text call goes only to a client that declared that `custom` tool, since the SDKs' stream helpers fail
+  on one.
+"""
 
 import time
 from dataclasses import replace

@@ -1,4 +1,17 @@
-"""A run as one response of the Responses API."""
+"""A run as one response of the Responses API.
+
+- A response has every field that Open Responses requires, with a default where the request had none. The
+  stream follows OpenAI where the two differ: it has no `[DONE]`, and reasoning comes as
+  `response.reasoning_text.delta`.
+- Every item has its whole lifecycle, also with no deltas, and `content_index` restarts in each.
+- Neighbouring texts are the parts of one message, which stays open beside a call in progress.
+- Summaries that were read from a Responses stream go out as one summary, under their own item id. Other
+  reasoning is raw `reasoning_text`. Encrypted content that comes after the next item began is only in the
+  last event.
+- Harmony's `browser`, `python` and MCP recipients become `web_search_call`, `code_interpreter_call` and
+  `mcp_call` items.
+- Item ids that we mint contain `_ae_`, so that they are never sent to OpenAI as its own.
+"""
 
 from collections.abc import Mapping
 from typing import Any

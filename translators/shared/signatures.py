@@ -2,6 +2,19 @@
 
 Such a client keeps one string for a signature and sends it back. Its own provider's goes as it is. Any
 other is wrapped with its issuer's name, so that it returns to that issuer and to no other.
+
+A signature on a call goes just before the call, or after it if the call was live. It is a `redacted_thinking`
+block for Anthropic, and an empty reasoning item for Responses. Chat has Gemini's field `extra_content` for
+it.
+
+A client that speaks another protocol does not keep everything. These reach the provider again only where the
+history comes from the database:
+
+- built-in calls with their results, and the provider's own citations;
+- Gemini's call ids and its signatures on text, which it does not demand;
+- the ids of Responses items. The encrypted content is bound to the real id, so a reasoning item goes back
+  with none, although the SDK's type asks for one;
+- Anthropic's `container`, which is sent back with the results of a stored turn's calls.
 """
 
 import base64

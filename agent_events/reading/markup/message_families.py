@@ -1,4 +1,11 @@
-"""The families whose whole output is a series of messages, each with a header that says what it is."""
+"""The families whose whole output is a series of messages, each with a header that says what it is.
+
+In Harmony, a recipient is a function if it begins with `functions.` or is in `tools=`. `python`, `browser`
+and `container` have `tool_type="builtin"`, and any other `"mcp"`. Nobody has run those two kinds, but the
+client did not declare them, so their `executor` is `provider` and no output offers them to run. Words of the
+header that stick to a name, as in `tide<|channel|>commentary`, are cut from it, also where the engine parsed
+the call.
+"""
 
 import re
 

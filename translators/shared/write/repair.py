@@ -1,4 +1,29 @@
-"""Makes a history valid: every call has one result, right after its turn."""
+"""Makes a history valid: every call has one result, right after its turn.
+
+All the writers together make these repairs. Those that are reported go to `on_loss`.
+
+- A call with no result: an error result that says so.
+- A file that the target refuses, before the user's latest message: a note in a user's message, and nothing in
+  a result; reported. So a chat UI's thread goes on after a refusal. A provider's client can leave the file
+  out itself, and is refused again.
+- A cut or invalid call: the call with `{}`, and an error result that quotes the arguments. If it has a
+  result, that stays; reported.
+- A result that came after other messages: moved up to its call; results are in the order of their calls.
+- A result with no call: a user's message; reported. Unchanged for Responses if it holds some of the history.
+- A built-in call that will never get its result: left out; reported.
+- An empty turn: left out.
+- Reasoning with nothing after it: left out, except for Gemini; reported.
+- A call id that is illegal or already used: a hash of it, the same on the call and its result.
+- An illegal name of a tool that is not on offer: `_` for each illegal character; reported.
+- A Responses reasoning item with an id, whose next item has none: in the `openai` dialect, both without ids,
+  since OpenAI refuses one without the other. Reasoning that then has nothing to send is left out; reported.
+- A system prompt and nothing else, for Anthropic, Gemini or Bedrock: a user's message; reported.
+- A blank text, for Anthropic or Bedrock: joined to a neighbouring text of its message, or else left out and
+  reported.
+- A system prompt in mid-history, for Anthropic, Gemini or Bedrock: a user's message; reported.
+- Two turns in a row, for Gemini: one content.
+- A call in the first message, for Gemini: a user's `Continue.` before it; reported.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
