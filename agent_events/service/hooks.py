@@ -3,14 +3,15 @@
 import asyncio
 import contextvars
 import inspect
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from agent_events.runs.tools import is_async
 
-# Tools share the loop's few threads. A hook that hangs must delay neither them nor other hooks.
-_threads = ThreadPoolExecutor(256, "agent-events-hook")
+# A hook that hangs must delay neither tools nor other hooks, so there is a new thread whenever none is idle.
+_threads = ThreadPoolExecutor(sys.maxsize, "agent-events-hook")
 
 
 async def call_hook(hook: Callable[[Any], Any], argument: Any) -> Any:

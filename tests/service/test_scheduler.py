@@ -1,11 +1,13 @@
 """Jobs: the hook for a run's end, and how workers share the runs that wait."""
 
 import asyncio
+import threading
 from collections import Counter
 
 import pytest
 
 from agent_events.server import App
+from agent_events.service.hooks import call_hook
 from tests.storage.tools import eventually, sql
 from tests.support.postgres import also_through_pgbouncer, mostly_on_sqlite
 from tests.support.turns import chunk
@@ -39,6 +41,18 @@ async def test_a_hook_that_fails_is_retried_is_listed_and_delays_no_other(worker
     is_down = False
     await eventually(lambda: only_left(0))
     assert tries["good", "2", "ann", "completed"] == 1 < tries["bad", "1", "ann", "completed"]
+
+
+@mostly_on_sqlite
+async def test_hooks_that_hang_in_their_threads_hold_up_no_other(worker):
+    is_over = threading.Event()
+    hanging = asyncio.gather(*(call_hook(is_over.wait, 60) for _ in range(300)))
+    try:
+        http = await worker(answers, authorize=lambda access: True)
+        assert (await http.get("/ag-ui/threads", timeout=10)).status_code == 200
+    finally:
+        is_over.set()
+        await hanging
 
 
 @mostly_on_sqlite
