@@ -1,10 +1,12 @@
 """The rows of messages that wait for their thread."""
 
 from collections.abc import Collection, Sequence
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from agent_events.core.ids import new_id
 from agent_events.errors import ConflictError, InboxFull
 from agent_events.events import Answer, Event, Message, ToolResult
 from agent_events.storage.db import threads
@@ -59,25 +61,44 @@ def add(
     has_run = sa.exists().where(runs.session_id == session.id, runs.id == message.run_id)
     if any(row.run_id == message.run_id for row in waiting) or connection.scalar(sa.select(has_run)):
         return
-    is_reply = _check_reply(message, [_as_message(row) for row in waiting if row.is_reply])
-    if not is_reply:  # it may be what the others wait for
-        _check_bounds(connection, database, session.owner, len(waiting), bounds)
-    row = message.model_dump(exclude={"input"}) | {
-        "input": "\n".join(map(to_body, message.input)),
-        "session_id": session.id,
-        "owner": session.owner,
-        "position": max((row.position for row in waiting), default=0) + 1,
-        "is_reply": is_reply,
-    }
-    digests = {digest for event in message.input for digest in digests_in(event)}
-    file_rows.use(
-        connection, database.tables, [file_rows.Use(session.id, session.owner, digests, message.run_id)]
-    )
-    connection.execute(inbox.insert(), row)
+    replies = [_as_message(row) for row in waiting if row.is_reply]
+    last = max((row.position for row in waiting), default=0)
+    for position, each in enumerate(_replies_apart(message), last + 1):
+        if not (is_reply := _check_reply(each, replies)):  # a reply may be what the others wait for
+            _check_bounds(connection, database, session.owner, len(waiting), bounds)
+        row = each.model_dump(exclude={"input"}) | {
+            "input": "\n".join(map(to_body, each.input)),
+            "session_id": session.id,
+            "owner": session.owner,
+            "position": position,
+            "is_reply": is_reply,
+        }
+        digests = {digest for event in each.input for digest in digests_in(event)}
+        file_rows.use(
+            connection, database.tables, [file_rows.Use(session.id, session.owner, digests, each.run_id)]
+        )
+        connection.execute(inbox.insert(), row)
     live = _live_run(connection, database, session.id)
     if live is None or live.last_seq < live.first_seq:
         jobs.add(connection, database, [jobs.Job(jobs.ADVANCE, message.agent, session.owner, session.id)])
     database.notify(connection, [session.id])
+
+
+def _replies_apart(message: WaitingMessage) -> list[WaitingMessage]:
+    """Gives the answers and results beside a new message a run of their own.
+
+    Together they would wait behind the very question that they answer, and be dropped if that had gone.
+    """
+    later = dropwhile(lambda event: isinstance(event, ToolResult), message.input)
+    news = tuple(event for event in later if isinstance(event, Message))
+    taken = set(map(id, news))
+    rest = tuple(event for event in message.input if id(event) not in taken)
+    if not (news and any(isinstance(event, Answer | ToolResult) for event in rest)):
+        return [message]
+    return [
+        message.model_copy(update={"input": rest, "run_id": new_id()}),
+        message.model_copy(update={"input": news}),
+    ]
 
 
 def _check_reply(message: WaitingMessage, replies: Sequence[WaitingMessage]) -> bool:

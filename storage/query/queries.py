@@ -363,10 +363,10 @@ class Queries:
         """Deletes the sessions that have been idle for so long, or since then. Returns how many."""
         until = event_rows.now() - older_than if isinstance(older_than, timedelta) else older_than
         self._database.check_writable()
-        sessions = self._tables.sessions
-        return await self._delete_all(
-            scoped(self._tables, sessions, sessions.c.updated_at, {"owner": owner, "until": until})
-        )
+        sessions, inbox = self._tables.sessions, self._tables.inbox.c
+        idle = scoped(self._tables, sessions, sessions.c.updated_at, {"owner": owner, "until": until})
+        has_news = sa.exists().where(inbox.session_id == sessions.c.id, inbox.created_at >= until)
+        return await self._delete_all([*idle, ~has_news])
 
     async def _delete_all(self, which: Sequence[Condition]) -> int:
         """Deletes those sessions in steps, apart from the ones that have a live run. Returns how many."""
