@@ -472,6 +472,8 @@ class Run:
 
     def _opened(self) -> None:
         self.state = deepcopy(self._life.state.session.state)
+        if self.agent and (log := self._life.publisher.log):
+            self.owner, self.org = log.owner_and_org
 
     @property
     def _scope(self) -> _Scope:

@@ -51,6 +51,10 @@ class RunLog(Protocol):
     def ids(self) -> tuple[str, str]:
         """The session's id, which is unique in the store, and its thread's id."""
 
+    @property
+    def owner_and_org(self) -> tuple[str | None, str | None]:
+        """Those of the session, which an operator's run learns only from its claim."""
+
     def record(self, event: Event) -> None:
         """Takes every event after the run's input, in order, up to `RunEnd`. It never blocks or raises."""
 

@@ -111,6 +111,8 @@ class Audience:
             session = await self._find(thread_id) if thread_id else None
         thread = self.record_of(session) if session else self.new_thread(thread_id)
         await self._check_thread(action, thread)
+        if thread.agent not in self.service.agents:
+            raise WrongAgent(thread.id, thread.agent)
         return thread
 
     def new_thread(self, thread_id: str | None) -> Thread:

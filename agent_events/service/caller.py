@@ -23,6 +23,8 @@ class Caller:
         for field, name in (("owner", self.owner), ("org", self.org)):
             if not isinstance(name, str | None):
                 raise TypeError(f"A caller's {field} must be a string, not {type(name).__name__}.")
+        if self.org == "":
+            raise ValueError("A caller's org must not be empty. Give None if she has none.")
 
     @property
     def scope(self) -> Scope:

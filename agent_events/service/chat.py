@@ -24,7 +24,8 @@ from agent_events.runs.run import Run
 from agent_events.service.audience import Audience
 from agent_events.service.following import RunEvents
 from agent_events.service.policy import OnBusy, Policy
-from agent_events.service.starting import QuestionOpen, action_of, start_run
+from agent_events.service.records import Thread
+from agent_events.service.starting import MustWait, action_of, start_in
 from agent_events.service.waiting import Inbox, input_to_wait
 
 _SECONDS_TO_YIELD = 8
@@ -45,7 +46,7 @@ def is_question(request: Request) -> bool:
 
 
 async def start_on_thread(
-    audience: Audience, thread_id: str, request: Request, reconcile: Reconciler, *, run_id: str | None
+    audience: Audience, thread: Thread, request: Request, reconcile: Reconciler, *, run_id: str | None
 ) -> tuple[Run, RunEvents]:
     """Starts the run. Raises `NothingNew` if the request was sent before, by this tab or another."""
     is_ours = reconcile.history == "server"
@@ -53,14 +54,12 @@ async def start_on_thread(
     deadline = time.monotonic() + _SECONDS_TO_YIELD
     while True:
         try:
-            return await start_run(audience, thread_id, request, reconcile, run_id=run_id)
-        except (NothingNew, QuestionOpen, WrongAgent):
+            return await start_in(audience, thread, request, reconcile, run_id=run_id)
+        except (NothingNew, MustWait, WrongAgent):
             raise
         except ConflictError as error:
             refusal = error
-        session = SessionState()
-        with suppress(NotFoundError):  # its first run may be just starting
-            session = await _read_session(audience, thread_id)
+        thread, session = await _thread_and_session(audience, thread.id, request, reconcile)
         sent = Sent.of([*request.messages, *request.answers], request.state, audience.filters)
         if run_id and session.has_run(run_id):
             raise NothingNew(str(refusal)) if _is_stored(session, sent, audience.view) else refusal
@@ -72,7 +71,9 @@ async def start_on_thread(
         interrupts = asks or not is_ours or any(message.role == "user" for message in added)
         if (interrupts and on_busy != "interrupt") or time.monotonic() > deadline:
             raise refusal
-        await _outlast(audience, thread_id, session, deadline, cancel=interrupts)
+        if interrupts and not await audience.may("cancel", thread):
+            raise MustWait("The thread has a live run, which you may not cancel.")
+        await _outlast(audience, thread.id, session, deadline, cancel=interrupts)
 
 
 async def queue_on_thread(
@@ -88,14 +89,14 @@ async def queue_on_thread(
 
     If the request was sent before, it adds nothing. One that `is_unattended` cancels no question.
     """
-    thread, session = await audience.thread_to_run(thread_id, action_of(request)), SessionState()
-    with suppress(NotFoundError):
-        session = await _read_session(audience, thread_id)
+    thread, session = await _thread_and_session(audience, thread_id, request, reconcile)
+    sent = Sent.of([*request.messages, *request.answers], request.state, audience.filters)
     if run_id and session.has_run(run_id):
-        return run_id
+        if is_unattended or _is_stored(session, sent, audience.view):
+            return run_id
+        raise run_id_taken(run_id)
     if session.seq:  # a client cannot hold the history that the thread will have when its turn comes
         reconcile = replace(reconcile, history="server", intent=reconcile.intent or "send")
-    sent = Sent.of([*request.messages, *request.answers], request.state, audience.filters)
     try:
         given = input_to_wait(session, sent, reconcile)
     except NothingNew:
@@ -117,6 +118,20 @@ async def queue_on_thread(
     return await Inbox(audience).add(
         thread, request, given, run_id=run_id, steers=steers, is_held=not may_cancel
     )
+
+
+def run_id_taken(run_id: str) -> ConflictError:
+    return ConflictError(f"The thread already has a run {run_id!r}.")
+
+
+async def _thread_and_session(
+    audience: Audience, thread_id: str, request: Request, reconcile: Reconciler
+) -> tuple[Thread, SessionState]:
+    """Reads a request's thread without claiming it. It may be new, or its first run may be just starting."""
+    thread = await audience.thread_to_run(thread_id, action_of(request, reconcile))
+    with suppress(NotFoundError):
+        return thread, await _read_session(audience, thread_id)
+    return thread, SessionState()
 
 
 def _is_stored(session: SessionState, sent: Sent, view: Transforms) -> bool:

@@ -18,14 +18,14 @@ from agent_events.privacy.values import transformed_fields, transformed_request
 from agent_events.request import Request
 from agent_events.runs.agent import Agent
 from agent_events.service import asides, chat, provider_sessions
-from agent_events.service.audience import Audience
+from agent_events.service.audience import Audience, forbidden
 from agent_events.service.bounds import bounded_json, messages_in
 from agent_events.service.files import ClientFiles
 from agent_events.service.live import LiveRun
 from agent_events.service.questions import Questions
-from agent_events.service.runner import DEFAULT_AGENT
+from agent_events.service.runner import DEFAULT_AGENT, AfterWaiting
 from agent_events.service.search import Search
-from agent_events.service.starting import QuestionOpen, new_run, start_run
+from agent_events.service.starting import MustWait, action_of, new_run, start_in, thread_for
 from agent_events.service.streams import ChatProtocol, Streams
 from agent_events.service.threads import Threads
 from agent_events.service.waiting import Inbox, input_to_wait
@@ -107,11 +107,12 @@ class Client:
         Raises `NothingNew` if the request was sent before, or another tab gave its results or answers first.
         """
         audience, known_lists = self._audience, self._service.known_lists
-        key, messages = (audience.scope, thread_id), body.get("messages")
+        key, messages = (audience.caller.owner, audience.scope, thread_id), body.get("messages")
         tail = known_lists.take_tail(key, messages) if isinstance(messages, list) else None
         request = await self.read(body | {"messages": tail} if tail else body, protocol)
-        request = await self.files.taken_in(request, thread_id)
         reconcile = Reconciler(audience.policy.history, audience.view, intent, parent_message_id, bool(tail))
+        thread = await thread_for(audience, thread_id, action_of(request, reconcile))
+        request = await self.files.taken_in(request, thread_id)
         may_queue = chat.busy_choice(audience.policy, request) in ("queue", "steer")
         last_id = request.messages[-1].message_id if request.messages else ""
 
@@ -119,18 +120,21 @@ class Client:
         waiting = (
             await self.inbox.run_ids(thread_id) if accepted or may_queue or len(request.messages) > 1 else {}
         )
+        named_runs = {waiting[each.message_id] for each in request.messages if each.message_id in waiting}
+        if run_id and not accepted and run_id in set(waiting.values()) - named_runs:
+            raise chat.run_id_taken(run_id)
         others = tuple(each for each in request.messages if each.message_id not in waiting)
         request = request.model_copy(update={"messages": others})
         is_sent_again = (
-            last_id in waiting and (run_id == waiting[last_id] or intent == "send") and not request.answers
+            last_id in waiting
+            and (run_id == waiting[last_id] or intent == "send" or not others)
+            and not request.answers
         )
         if not (accepted or is_sent_again or (waiting and may_queue and chat.is_question(request))):
             try:
-                run, events = await chat.start_on_thread(
-                    audience, thread_id, request, reconcile, run_id=run_id
-                )
-            except QuestionOpen:
-                pass  # the message waits behind it
+                run, events = await chat.start_on_thread(audience, thread, request, reconcile, run_id=run_id)
+            except MustWait:
+                pass
             except SessionBusy:
                 if not may_queue:
                     raise
@@ -162,7 +166,7 @@ class Client:
                 session = await chat.session_state(self._audience, thread_id)
         if run_id and session.has_run(run_id):
             return run_id
-        given = input_to_wait(session, sent, Reconciler(intent="send"))
+        given = input_to_wait(session, sent, AfterWaiting(intent="send"))
         return await self.inbox.add(thread, Request(props=props), given, run_id=run_id)
 
     async def start(
@@ -173,9 +177,10 @@ class Client:
         With `is_reply`, a plain message answers the thread's open question.
         """
         history = (Replying if is_reply else Reconciler)(intent="send")
+        thread = await thread_for(self._audience, thread_id, action_of(request, history))
         request = await self.files.taken_in(request, thread_id)
         return LiveRun(
-            self._audience, *await start_run(self._audience, thread_id, request, history, task_id=task_id)
+            self._audience, *await start_in(self._audience, thread, request, history, task_id=task_id)
         )
 
     async def cancel_task(self, thread_id: str, request: Request, *, task_id: str) -> None:
@@ -187,6 +192,8 @@ class Client:
 
     async def converse(self, request: Request, *, name: str | None) -> LiveRun:
         """Starts a run for a request that has its whole history and no thread, as on the provider routes."""
+        if not self._audience.owns(self._audience.scope):  # its search for a session reads many threads
+            raise forbidden("send")
         request = await self.files.taken_in(request, None)
         started = await provider_sessions.start_run(self._audience, request, name)
         return LiveRun(self._audience, *started, inline_files=True)

@@ -11,6 +11,7 @@ from agent_events.service import chat
 from agent_events.service.audience import Audience
 from agent_events.service.reader import Fold
 from agent_events.service.records import Question
+from agent_events.service.starting import thread_for
 from agent_events.service.threads import Threads
 from agent_events.storage import Page, StoredSession
 
@@ -40,7 +41,7 @@ class Questions:
         self._audience = audience
 
     async def open(self, *, limit: int, after: str | None) -> Page[Question]:
-        """Lists the questions of the threads that changed last. A page may have a few more than `limit`."""
+        """Lists the questions of the `limit` threads that changed last, of those that have any for her."""
         audience, found = self._audience, list[Question]()
         # With no hook, no other owner's question can be hers.
         filters = audience.reach(is_wide=bool(audience.authorize) and audience.named_owner in (None, "*"))
@@ -50,8 +51,10 @@ class Questions:
             except ValueError as error:
                 raise RequestError(str(error)) from error
             for session in page:
-                found += await self._of(session)
-            if len(found) >= limit or (after := page.next) is None:
+                found += (questions := await self._of(session))
+                limit -= bool(questions)
+            # The next page's key names this one's last thread, so that must be one which she sees.
+            if not limit or (after := page.next) is None:
                 return Page(found, page.next)
 
     async def _of(self, session: StoredSession) -> list[Question]:
@@ -78,12 +81,13 @@ class Questions:
     async def answer(self, thread_id: str, interrupt_id: str, payload: object) -> str:
         """Answers a question, and returns the id of the run that goes on with that in the background."""
         session = await chat.session_state(self._audience, thread_id)
+        thread = await thread_for(self._audience, thread_id, "read")
         if interrupt_id not in session.interrupts:
             raise NotFoundError(f"The thread has no interrupt {interrupt_id!r}.")
         request = Request(answers=(Answer(interrupt_id=interrupt_id, payload=payload),))
         try:
             run, events = await chat.start_on_thread(
-                self._audience, thread_id, request, Reconciler("server"), run_id=None
+                self._audience, thread, request, Reconciler("server"), run_id=None
             )
         except NothingNew:
             raise ConflictError(f"The interrupt {interrupt_id!r} was already answered.") from None

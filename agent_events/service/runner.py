@@ -9,7 +9,7 @@ from typing import Any
 
 from agent_events.core.logs import logger
 from agent_events.errors import AgentError, ConflictError, NotFoundError, RequestError, SessionBusy
-from agent_events.events import Answer, LlmResponse, Message, StateSnapshot
+from agent_events.events import Answer, LlmResponse, Message, StateSnapshot, ToolResult
 from agent_events.history.opening import Opening, Sent
 from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
@@ -34,7 +34,7 @@ class _Held(ConflictError):
 
 
 @dataclass(frozen=True, slots=True)
-class _AfterWaiting(Reconciler):
+class AfterWaiting(Reconciler):
     """Adds a waiting message to the end of its thread."""
 
     is_held: bool = False
@@ -42,7 +42,11 @@ class _AfterWaiting(Reconciler):
     def __call__(self, session: SessionState, sent: Sent) -> Opening:
         if self.is_held and session.open_interrupts:
             raise _Held
-        return Reconciler.__call__(self, session, sent)
+        opening = Reconciler.__call__(self, session, sent)
+        asked = {interrupt.call_id for interrupt in session.open_interrupts}
+        if any(isinstance(each, ToolResult) and each.call_id in asked for each in opening.messages):
+            raise ConflictError("The call waits for an answer to its question, and not for a result.")
+        return opening
 
 
 class Runner:
@@ -135,7 +139,7 @@ class Runner:
             author=self.author_of(job.agent),
             request=request,
             context=context,
-            history=_AfterWaiting(intent="send", is_held=bool(message and message.is_held)),
+            history=AfterWaiting(intent="send", is_held=bool(message and message.is_held)),
             terms=terms._replace(is_waiting=message is not None, attempt=work.attempt),
         )
         try:

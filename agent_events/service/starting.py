@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from agent_events.core.scope import EVERYONE
 from agent_events.errors import ConflictError
 from agent_events.events import Answer, Interrupt
 from agent_events.history.conversation import Conversation
@@ -21,8 +22,8 @@ from agent_events.service.permission import Action
 from agent_events.service.records import Thread
 
 
-class QuestionOpen(ConflictError):
-    """The message would cancel a question that its sender may not answer."""
+class MustWait(ConflictError):
+    """The message would cancel a question or a run, and its sender may not."""
 
 
 class _Unchecked(ConflictError):
@@ -62,44 +63,52 @@ async def start_run(
     audience: Audience, thread_id: str | None, request: Request, reconcile: Reconciler, **options: Any
 ) -> tuple[Run, RunEvents]:
     """Starts the thread's agent, and gives the run with all its events, before any view."""
-    thread = await thread_for(audience, thread_id, request)
+    thread = await thread_for(audience, thread_id, action_of(request, reconcile))
+    return await start_in(audience, thread, request, reconcile, **options)
+
+
+async def start_in(
+    audience: Audience, thread: Thread, request: Request, reconcile: Reconciler, **options: Any
+) -> tuple[Run, RunEvents]:
+    """Is `start_run` on a thread that `thread_for` has given."""
     checked: set[str] | None = set() if audience.authorize else None
     while True:
         signing = _Signing(reconcile.history, inner=reconcile, by=audience.caller.owner, checked=checked)
         run = new_run(audience, thread, request, signing, **options)
         events = RunEvents(audience.service.followers, run)
         try:
-            await audience.service.start(run, is_owners_request=audience.owns(thread.owner))
+            await audience.service.start(run, is_owners_request=audience.caller.owner == thread.owner)
         except _Unchecked as unchecked:
             asked = unchecked.interrupt
             if not unchecked.is_implied:
                 await audience.check("answer", thread, interrupt=asked, payload=unchecked.answer.payload)
             elif not await audience.may("answer", thread, interrupt=asked):
-                raise QuestionOpen(
-                    "The thread waits for the answer to a question that is not yours."
-                ) from None
+                raise MustWait("The thread waits for the answer to a question that is not yours.") from None
             checked = {*(checked or ()), asked.interrupt_id}
         else:
             return run, events
 
 
-async def thread_for(audience: Audience, thread_id: str | None, request: Request) -> Thread:
-    """Finds the thread of a request that the caller may send."""
+async def thread_for(audience: Audience, thread_id: str | None, action: Action) -> Thread:
+    """Finds the thread of a request that is to start a run, if the caller may do this."""
+    caller, policy = audience.caller, audience.policy
+    needs_owner = caller.scope is EVERYONE and (caller.context is not None or policy.restore)
     # The store refuses another agent's or organisation's thread anyway, so most servers need no look-up.
-    if not audience.authorize and audience.named_owner is None and len(audience.service.agents) == 1:
-        return audience.new_thread(thread_id)
-    return await audience.thread_to_run(thread_id, action_of(request))
+    if audience.authorize or audience.named_owner or needs_owner or len(audience.service.agents) > 1:
+        return await audience.thread_to_run(thread_id, action)
+    return audience.new_thread(thread_id)
 
 
-def action_of(request: Request) -> Action:
+def action_of(request: Request, reconcile: Reconciler) -> Action:
     """Tells what a request needs beside the check of each of its answers."""
-    return "read" if request.answers and not request.messages and request.state is None else "send"
+    does_more = request.messages or request.state is not None or reconcile.parent_message_id is not ...
+    return "read" if request.answers and not does_more else "send"
 
 
 def context_for(audience: Audience, thread: Thread) -> Any:
     """Returns the run's context. A run goes on as its thread's owner, and so never has another caller's."""
-    context = audience.caller.context
-    return context if context is None or audience.owns(thread.owner) else NO_CONTEXT
+    caller = audience.caller
+    return caller.context if caller.context is None or caller.owner == thread.owner else NO_CONTEXT
 
 
 def new_run(

@@ -7,13 +7,13 @@ hold back just what the first ones did, so the client gets the rest exactly once
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 
 from starlette.responses import Response
 
 from agent_events.core.ids import new_id
-from agent_events.errors import RequestError
+from agent_events.errors import NotFoundError, RequestError, StorageError
 from agent_events.events import Custom, LlmResponse, RunEnd, RunStart
 from agent_events.http.streaming import EventStream
 from agent_events.runs.run import Run
@@ -44,7 +44,7 @@ class Streams:
             partial(run.cancel, "disconnected") if self._audience.policy.on_disconnect == "cancel" else None
         )
         output, cursor = Output(self._audience, self._protocol, run.thread_id), Cursor()
-        frames = output.until_failure(self._live(output, cursor, run, events))
+        frames = output.until_failure(self._own(output, run.run_id, self._live(output, cursor, run, events)))
         response = EventStream(frames, on_close=on_close, headers=self._protocol.headers)
 
         def push(delta: LlmResponse) -> bool:
@@ -69,7 +69,9 @@ class Streams:
 
     def queued(self, thread_id: str, run_id: str, message_id: str) -> Response:
         """Streams the run that takes a waiting message, once one does."""
-        return self._response(thread_id, lambda output: self._queued(output, run_id, message_id))
+        return self._response(
+            thread_id, lambda output: self._own(output, run_id, self._queued(output, run_id, message_id))
+        )
 
     async def restore(self, thread_id: str, *, wait: bool = False) -> Response:
         """Streams the thread's last run from its start to its end, behind a snapshot of the thread.
@@ -101,6 +103,23 @@ class Streams:
     def _response(self, thread_id: str, frames: Callable[[Output], Frames]) -> Response:
         output = Output(self._audience, self._protocol, thread_id)
         return EventStream(output.until_failure(frames(output)), headers=self._protocol.headers)
+
+    def _own(self, output: Output, run_id: str, frames: Frames) -> Frames:
+        """Ties a run to the client that asked for it, if the policy says so. It may be on any worker."""
+
+        async def stopping_if_left() -> Frames:
+            try:
+                async with aclosing(frames):
+                    async for data in frames:
+                        yield data
+            except (asyncio.CancelledError, GeneratorExit):
+                with suppress(NotFoundError, StorageError):
+                    await self._store.cancel(
+                        output.thread_id, run_id=run_id, owner=self._scope, reason="disconnected"
+                    )
+                raise
+
+        return stopping_if_left() if self._audience.policy.on_disconnect == "cancel" else frames
 
     async def _live(self, output: Output, cursor: Cursor, run: Run, events: RunEvents) -> Frames:
         async with aclosing(events):
@@ -170,6 +189,7 @@ class Streams:
                 if isinstance(event, RunStart):  # a later run, whose input this client has not seen
                     is_in_step = not changes_branch(event)
                     output.begin(self._protocol.encoder(inputs=True))
+                    await self._threads.get(output.thread_id)  # she may have lost her permission since
                 else:  # not earlier, since a live cursor can be ahead of the store
                     is_in_step = given is None or await self._skip_to(output, given)
                 if self._protocol.catch_up and not is_in_step:

@@ -66,10 +66,12 @@ class Inbox:
         )
 
     async def run_ids(self, thread_id: str) -> dict[str, str]:
-        """Gives the run id for the id of each waiting message. A thread that is new has none."""
+        """Gives the run id for the id of each waiting message. A thread that is new or hidden has none."""
         check_ids(thread_id)
         with suppress(NotFoundError):
             waiting = await self._inbox.waiting(thread_id, owner=self._scope, file_bytes=False)
+            if waiting:
+                await self._audience.session(thread_id)
             return {
                 event.message_id: each.run_id
                 for each in waiting

@@ -100,6 +100,11 @@ class RunWriter:
         assert self.granted is not None
         return self.granted.id, self.granted.thread_id
 
+    @property
+    def owner_and_org(self) -> tuple[str | None, str | None]:
+        assert self.granted is not None
+        return self.granted.owner, self.granted.org
+
     def record(self, event: Event) -> None:
         if not self._is_recording:
             return

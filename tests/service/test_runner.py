@@ -146,6 +146,27 @@ async def test_a_client_is_told_to_reconnect_when_the_worker_goes(worker):
 
 
 @mostly_on_sqlite
+@pytest.mark.parametrize("who_leaves", ["client", "worker"])
+async def test_after_a_hand_over_only_a_client_that_leaves_stops_its_run(worker, database, who_leaves):
+    clerk = Clerk()
+    old, hold = await worker(clerk, on_disconnect="cancel", drain_seconds=2), clerk.hold("tool")
+    async with old.stream("POST", "/ag-ui", json=run_input()) as response:
+        await hold.wait()
+        old.app._service.runner._is_handing_over = True
+        hold.release()
+        await eventually(lambda: sql(database, "SELECT 1 FROM runs WHERE lease IS NULL"))
+        if who_leaves == "worker":
+            await old.drain()
+            await response.aread()
+            await worker(clerk)
+    [run] = await ended(old.store)
+    assert (run.outcome, run.cancel_reason) == {
+        "client": ("cancelled", "disconnected"),
+        "worker": ("completed", None),
+    }[who_leaves]
+
+
+@mostly_on_sqlite
 async def test_a2a_follows_a_task_to_another_worker(worker):
     clerk = Clerk()
     old, cut = await worker(clerk), clerk.hold("turn")

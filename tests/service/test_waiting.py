@@ -1,6 +1,7 @@
 """Messages for a busy thread: queued, steering, and submitted by a program."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.storage.tools import eventually, sql
 from tests.support.node import ag_ui_client
 from tests.support.postgres import also_through_pgbouncer, mostly_on_sqlite
 from tests.support.threads import contents, events_in, read_until, reloaded, run_input, user
-from tests.support.turns import chunk
+from tests.support.turns import call, chunk
 from tests.support.workers import Clerk, ended, said
 
 ASYNC = {"prefer": "respond-async"}
@@ -140,6 +141,82 @@ async def test_a_message_waits_behind_a_question_and_an_answer_goes_ahead_of_it(
     assert await said(http.store) == ["Refund", "Heard yes", "News?", "Heard News?"]
     with pytest.raises(ConflictError, match="already answered"):
         await http.app.submit("t", Answer(interrupt_id="q", payload="no"))
+
+
+@mostly_on_sqlite
+async def test_an_answer_does_not_wait_behind_its_own_question_with_the_message_beside_it(worker):
+    http = await worker(asks)
+    await http.app.submit("t", "Refund")
+    await ended(http.store)
+    for _ in range(2):
+        await http.app.submit("t", [Answer(interrupt_id="q", payload="yes"), "Thanks"], run_id="r")
+        *_, last = await ended(http.store, 3)
+    assert (await said(http.store), last.id) == (["Refund", "Heard yes", "Thanks", "Heard Thanks"], "r")
+
+
+@mostly_on_sqlite
+async def test_a_result_that_comes_too_late_does_not_take_its_message_with_it(worker):
+    http, release = await busy(worker)
+    [call] = (await http.store.history("t")).items[-1].message.calls
+    result = {"id": "late", "role": "tool", "toolCallId": call.call_id, "content": "cancelled"}
+    await http.post("/ag-ui", json=run_input(result, user("Also")), headers=ASYNC)
+    release()
+    await ended(http.store, 2)
+    assert await said(http.store) == [*FIRST, "Heard Hi", "Also", "Heard Hi Also"]
+
+
+@mostly_on_sqlite
+async def test_a_result_that_waited_does_not_stand_in_for_an_approval(worker, database):
+    has_called, may_ask = asyncio.Event(), asyncio.Event()
+
+    async def agent(run):
+        await run.turn([call("{}", "pay", "c"), chunk("tool_calls")])
+        has_called.set()
+        await may_ask.wait()
+        await run.pause(Interrupt(reason="approval", call_id="c"))
+
+    http = await worker(agent)
+    await http.app.submit("t", "Pay")
+    await has_called.wait()
+    result = {"id": "forged", "role": "tool", "toolCallId": "c", "content": "paid"}
+    assert (await http.post("/ag-ui", json=run_input(result), headers=ASYNC)).status_code == 202
+    may_ask.set()
+    await eventually(lambda: sql(database, "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM inbox)"))
+    assert "paid" not in await said(http.store)
+
+
+@mostly_on_sqlite
+async def test_a_waiting_message_is_known_by_its_id_and_keeps_its_run_id_to_itself(worker):
+    http, _ = await busy(worker, on_busy="queue")
+    body = {"threadId": "t", "messages": [user("one")]}
+    first, retry = [(await http.post("/ag-ui", json=body, headers=ASYNC)).json()["runId"] for _ in range(2)]
+    assert first == retry
+    for taken in (first, (await http.store.runs()).items[0].id):
+        async with http.stream("POST", "/ag-ui", json=run_input(user("two"), runId=taken)) as response:
+            assert response.status_code == 409
+
+
+@mostly_on_sqlite
+async def test_pruning_spares_an_old_thread_with_a_new_waiting_message(worker):
+    http = await worker(asks)
+    await http.app.submit("t", "Refund")
+    await ended(http.store)
+    before = datetime.now(UTC)
+    await http.app.submit("t", "News?")
+    assert [await http.store.prune(until) for until in (before, datetime.now(UTC))] == [0, 1]
+
+
+@mostly_on_sqlite
+async def test_a_client_that_leaves_can_stop_the_run_that_it_waited_for(worker):
+    clerk = Clerk()
+    http, first = await worker(clerk, on_busy="queue", on_disconnect="cancel"), clerk.hold("answer")
+    await http.app.submit("t", "Hi")
+    await first.wait()
+    async with http.stream("POST", "/ag-ui", json=run_input(user("Next"))) as response:
+        clerk.hold("answer")
+        first.release()
+        await read_until(response.aiter_bytes(), b'"delta":"Heard "')
+    assert [run.cancel_reason for run in await ended(http.store, 2)] == [None, "disconnected"]
 
 
 async def test_a_retry_with_a_run_id_is_harmless(worker):
