@@ -59,13 +59,16 @@ class Streams:
     def aside(self, run: Run, events: RunEvents, deletion: asyncio.Task[None]) -> Response:
         """Streams a run that only this client will ever see, so the run stops if the client leaves."""
 
-        async def frames(output: Output) -> Frames:
-            async with aclosing(self._live(output, run, events)) as live:
+        output = Output(self._audience, self._protocol, run.thread_id)
+
+        async def frames() -> Frames:
+            async with aclosing(self._live(output, Cursor(), run, events)) as live:
                 async for data in live:
                     yield data
             await asyncio.shield(deletion)
 
-        return self._response(run.thread_id, frames, partial(run.cancel, "disconnected"))
+        on_close = partial(run.cancel, "disconnected")
+        return EventStream(output.until_failure(frames()), on_close=on_close, headers=self._protocol.headers)
 
     def queued(self, thread_id: str, run_id: str, message_id: str) -> Response:
         """Streams the run that takes a waiting message, once one does."""
