@@ -33,7 +33,8 @@ class Agent(Protocol):
     async def forget(self, session_id: str, owner: str | None, ids: Sequence[Mapping[str, Any]]) -> None:
         """Deletes what the agent keeps of a deleted session outside our store. It may be called twice.
 
-        `ids` are the `Checkpoint.ids` of all the session's branches.
+        `ids` are the `Checkpoint.ids` of all the session's branches, or with no `session_id` what an
+        erased owner's runs wrote in the space `AT_ERASURE`.
         """
         return
 

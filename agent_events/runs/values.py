@@ -7,6 +7,9 @@ from agent_events.core.transform import Transforms, transformed
 from agent_events.events import Checkpoint
 from agent_events.runs.store_protocol import SessionStore
 
+AT_ERASURE = "at-erasure"
+"""The space with ids by an agent's name. When their owner is erased, that agent's `forget` gets them."""
+
 
 class Values(NamedTuple):
     """JSON values by key, in one named space of an owner's. With no store, nothing is kept."""

@@ -8,11 +8,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_events.errors import StorageError
+from agent_events.runs.values import AT_ERASURE
 from agent_events.storage.db.bodies import from_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.threads import Condition
 from agent_events.storage.files import rows as file_rows
 from agent_events.storage.inbox import jobs
+from agent_events.storage.query import values
 from agent_events.storage.query.sizes import stored_bytes
 from agent_events.storage.search import index
 from agent_events.storage.write import recovery
@@ -79,6 +81,9 @@ def erase_owner(connection: sa.Connection, database: Database, owner: str) -> bo
     tables = database.tables
     if connection.scalar(sa.select(sa.exists().where(tables.sessions.c.owner == owner))):
         return False
+    outside = values.read(connection, tables, owner, AT_ERASURE).items()
+    forgetting = [jobs.Job(jobs.FORGET, agent, owner, "", {"ids": [ids]}) for agent, ids in outside]
+    jobs.add(connection, database, forgetting)
     connection.execute(tables.values.delete().filter_by(owner=owner))
     connection.execute(tables.jobs.delete().filter_by(owner=owner).where(tables.jobs.c.kind != jobs.FORGET))
     connection.execute(tables.ledger.update().filter_by(owner=owner).values(owner=None))

@@ -80,6 +80,13 @@ class StrictModel:
         return script
 
 
+class Indiscreet(StrictModel):
+    """Says SECRET wherever the user wrote `hush`, so that the user's own message does not hold it."""
+
+    def script(self, request, last):
+        return super().script(request, json.loads(json.dumps(last).replace("hush", "SECRET")))
+
+
 def call(name, **arguments):
     return f"call {name} {json.dumps(arguments)}"
 

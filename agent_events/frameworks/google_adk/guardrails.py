@@ -8,7 +8,6 @@ from google.adk.events import Event, EventActions
 from google.genai import types
 
 from agent_events.core.ids import new_id
-from agent_events.core.json import dump
 from agent_events.core.logs import logger
 from agent_events.errors import AgentError
 from agent_events.events import InputMessage, LlmResponse, Revision, ToolResult
@@ -16,10 +15,11 @@ from agent_events.frameworks.google_adk.contents import as_content, as_response,
 from agent_events.frameworks.google_adk.internals import Stage, causes, stage_of
 from agent_events.frameworks.google_adk.memory import Memory
 from agent_events.frameworks.google_adk.nodes import find_node
-from agent_events.frameworks.shared import refusals
+from agent_events.frameworks.shared import refusals, withdrawals
 from agent_events.frameworks.shared.decoder import as_json
 from agent_events.parts import Text
 from agent_events.runs.run import Run
+from agent_events.runs.tools import describe_failure
 
 Given = InputMessage | ToolResult
 
@@ -32,12 +32,11 @@ class Guardrails:
         """The message that the invocation begins with, unless it goes on with earlier work."""
         self.has_asked_a_model = False
         self._run = run
-        self._answers: dict[str, bytes] = {}
         self._memory = memory
         self._runner = runner
         self._config = config
         self._invocation_id: str | None = None
-        self._refused: Stage | None = None
+        self._error: Exception | None = None
         self._first_turn = len(run.history)
 
     async def begin(self, context: InvocationContext) -> None:
@@ -80,45 +79,34 @@ class Guardrails:
 
     async def _revise(self, message: Given, content: Any) -> None:
         """Replaces a message that a plugin took something out of. What it only adds is for the model."""
-        stored = next(each for each in reversed(self._run.history) if each.message_id == message.message_id)
-        update: dict[str, Any]
         if isinstance(message, ToolResult):
-            output = content.parts[0].function_response.response
-            if output == as_response(message).response:
-                return
-            update = {"output": as_json(output)}
-        else:
-            if all(part.text in text_of(content) for part in message.parts if isinstance(part, Text)):
-                return
-            parts = (
-                Text(text=text_of(content)),
-                *(part for part in message.parts if not isinstance(part, Text)),
-            )
-            update = {"parts": tuple(part.model_copy(update={"index": at}) for at, part in enumerate(parts))}
-        await self._run.publish(
-            Revision(message_id=stored.message_id, message=stored.model_copy(update=update))
-        )
+            if (output := content.parts[0].function_response.response) != as_response(message).response:
+                stored = next(each for each in self._run.history if each.message_id == message.message_id)
+                revised = stored.model_copy(update={"output": as_json(output)})
+                await self._run.publish(Revision(message_id=stored.message_id, message=revised))
+        elif not all(part.text in text_of(content) for part in message.parts if isinstance(part, Text)):
+            await withdrawals.replace_text(self._run, message.message_id, text_of(content))
 
-    def note_answer(self, call_id: str, answer: Any) -> None:
-        """Takes what a subagent returns, before any callback does."""
-        self._answers[call_id] = dump(as_json(answer))[1:-1]  # with no quotes or braces, to allow additions
-
-    async def check_result(self, response: Any) -> None:
-        """Withdraws a subagent's work if its answer was masked, since that would give the answer away."""
-        answer, made = self._answers.pop(response.id, None), self._run.find_call(response.id)
-        if made and answer and answer not in dump(as_json(response.response)):
-            await self._run.withdraw_subagents(made.call.call_id)
+    async def failed_result(self, call_id: str, error: Exception) -> str:
+        """Words the result of a call that ended in an exception. A refused call loses its arguments."""
+        if stage_of(error) == "result":
+            return withdrawals.WITHHELD
+        if _refusal_in(error) == "call":
+            await withdrawals.empty_arguments(self._run, call_id)
+            await self._memory.empty_arguments(call_id)
+            return withdrawals.REFUSED
+        return describe_failure(_own(error))
 
     def explained(self, error: Exception) -> BaseException:
         """Returns the error that the run fails with, which names a guardrail or the turn limit."""
-        self._refused = _refusal_in(error)
+        self._error = error
         for cause in causes(error):
             if isinstance(cause, AgentError):
                 return cause
             if isinstance(cause, LlmCallsLimitExceededError):
                 return refusals.turn_limit()
-        if self._refused:
-            logger.warning("A callback or plugin refused the %s.", self._refused, exc_info=error)
+        if refused := _refusal_in(error):
+            logger.warning("A callback or plugin refused the %s.", refused, exc_info=error)
             return refusals.guardrail()
         return error
 
@@ -141,23 +129,28 @@ class Guardrails:
         )
 
     async def after_failure(self) -> None:
-        """Takes what was refused out of the thread, and out of what any model gets from now on."""
-        if self._refused == "output":
+        """Takes what was refused, or an answer with no verdict, out of the thread and all later requests."""
+        if self._error is None:
+            return
+        if stage_of(self._error) == "output":
             for turn in self._run.history[self._first_turn :]:
                 if isinstance(turn, LlmResponse) and turn.error and turn.parts:
                     await self._run.publish(Revision(message_id=turn.message_id))
-        elif self._refused == "input" and self.message and not self.has_asked_a_model:
+        elif _refusal_in(self._error) == "input" and self.message and not self.has_asked_a_model:
             if self._invocation_id:  # so the session has the message
                 await self._memory.add(_rewind(self._invocation_id))
             await self._run.publish(Revision(message_id=self.message.message_id))
 
 
 def _refusal_in(error: Exception) -> Stage | None:
-    """Tells what was refused. Of the errors that ADK wraps around a plugin's, the plugin's own counts."""
-    raised = next(
+    return None if refusals.is_fault(_own(error)) else stage_of(error)
+
+
+def _own(error: Exception) -> BaseException:
+    """Finds the developer's exception inside those that ADK wraps around it."""
+    return next(
         (each for each in causes(error) if not (type(each) is RuntimeError and each.__cause__)), error
     )
-    return None if refusals.is_fault(raised) else stage_of(error)
 
 
 def _rewind(invocation_id: str) -> Event:

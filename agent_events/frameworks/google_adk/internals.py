@@ -13,7 +13,7 @@ from google.adk.plugins import PluginManager
 
 from agent_events.frameworks.shared.releases import require_private
 
-Stage = Literal["input", "output", "tool"]
+Stage = Literal["input", "output", "call", "result"]
 SyncRunner = Callable[[Callable[..., Any], dict[str, Any]], Awaitable[Any]]
 
 
@@ -39,8 +39,8 @@ _STAGES: dict[str | None, Stage] = {
     "before_model": "input",
     "after_model": "output",
     "on_event": "output",
-    "before_tool": "tool",
-    "after_tool": "tool",
+    "before_tool": "call",
+    "after_tool": "result",
 }
 _PLUGIN_HOOKS = {getattr(PluginManager, f"run_{hook}_callback").__code__: hook for hook in _STAGES}
 _is_served = ContextVar("is_served", default=False)

@@ -59,7 +59,11 @@ class Invocation:
                 stream = _Stream(self._events(arguments), self._plugin.model_requests)
                 with without_model_metrics():
                     has_finished = await conversation.publish_stream(stream, self._relay)
-            await (self._finish() if has_finished else self._guardrails.after_failure())
+            if has_finished:
+                await self._finish()
+            else:
+                await self._tools.publish_errors()
+                await self._guardrails.after_failure()
         finally:
             await memory.close()
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from google.adk.artifacts import InMemoryArtifactService
-from google.adk.events import Event
-from google.adk.sessions import InMemorySessionService, Session
+from google.adk.events import Event, EventActions
+from google.adk.sessions import InMemorySessionService, Session, State
 
 from agent_events.core.ids import new_id
 from agent_events.frameworks.google_adk.artifacts import StoredArtifacts
+from agent_events.frameworks.google_adk.calls import open_calls
 from agent_events.frameworks.google_adk.nodes import cut_nodes
 from agent_events.frameworks.google_adk.sessions import (
     DurableSession,
@@ -43,6 +44,7 @@ class Memory:
         self._keeper = keeper
         self._saved = saved
         self._committed_events = self.restored
+        self._is_rewritten = self._has_users_data = False
 
     @classmethod
     async def restore(cls, conversation: Conversation, runner: Any) -> Self:
@@ -79,6 +81,14 @@ class Memory:
         while self.early_results:
             await self.add(self.early_results.pop(0))
 
+    async def empty_arguments(self, call_id: str) -> None:
+        """Rewrites a refused call. A durable session cannot follow, so the next run forks it."""
+        if made := open_calls(self.events).get(call_id):
+            made.call.args, self._is_rewritten = {}, True
+            events, rewritten = self._saved["events"], event_as_json(made.event)
+            events[:] = [rewritten if each.get("id") == made.event.id else each for each in events]
+            await self.save()
+
     async def step(self, *, is_at_rest: bool = False) -> None:
         """Saves the memory where the run may be handed over, unless that would cut one of a workflow's nodes.
 
@@ -89,6 +99,7 @@ class Memory:
 
     async def save(self, *, may_stop: bool = False, is_at_rest: bool = False) -> None:
         """Commits the memory. Only with `may_stop` may another worker take over here."""
+        await self._note_users_data(self.events[self._committed_events :])
         self._committed_events = len(self.events)
         self._saved["early_results"] = [event_as_json(event) for event in self.early_results]
         await self._conversation.save(
@@ -97,6 +108,16 @@ class Memory:
             may_stop=may_stop,
         )
 
+    async def _note_users_data(self, events: list[Event]) -> None:
+        """Has `user:` state and artifacts in the developer's own services erased with their owner."""
+        keys = [key for each in events for key in each.actions.artifact_delta]
+        keys = [] if isinstance(self.artifacts, StoredArtifacts) else keys
+        if isinstance(self._keeper, DurableSession):
+            keys += [key for each in events for key in each.actions.state_delta]
+        if not self._has_users_data and any(key.startswith(State.USER_PREFIX) for key in keys):
+            self._has_users_data = True
+            await self._conversation.forget_at_erasure({"user": True})
+
     async def save_changes(self) -> None:
         if len(self.events) > self._committed_events:
             await self.save()
@@ -104,7 +125,7 @@ class Memory:
     @property
     def _ids(self) -> dict[str, Any]:
         """`home` is the session's id as the agent and the artifact service know it."""
-        return {"home": self.session.id, **self._keeper.ids}
+        return {"home": self.session.id, **self._keeper.ids} | ({"last": ""} if self._is_rewritten else {})
 
     async def close(self) -> None:
         """Saves what the last step lacks, however the run ends."""
@@ -117,12 +138,19 @@ class Memory:
 async def delete_outside(runner: Any, owner: str | None, ids: Sequence[Mapping[str, Any]]) -> None:
     """Deletes the sessions and artifacts that checkpoints name from the developer's own services."""
     user = {"app_name": runner.app_name, "user_id": _user_id(owner)}
+    if is_erased := any("user" in each for each in ids):
+        # ADK cannot delete a user's state, and reaches it only through a session.
+        session = await runner.session_service.create_session(**user)
+        emptied = dict.fromkeys(key for key in session.state if key.startswith(State.USER_PREFIX))
+        event = Event(author="user", actions=EventActions(state_delta=emptied))
+        await runner.session_service.append_event(session, event)
+        ids = [*ids, {"session": session.id}]
     for session_id in {each[key] for each in ids for key in ("home", "session") if key in each}:
         address = user | {"session_id": session_id}
         await runner.session_service.delete_session(**address)
         if artifacts := runner.artifact_service:
             for filename in await artifacts.list_artifact_keys(**address):
-                if not filename.startswith("user:"):
+                if is_erased or not filename.startswith(State.USER_PREFIX):
                     await artifacts.delete_artifact(**address, filename=filename)
 
 

@@ -110,7 +110,7 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         if isinstance(tool, ClientTool) and result is None:
             return {}  # which skips the other callbacks. What they returned would count as the result.
         if isinstance(tool, AgentTool):
-            self._guardrails.note_answer(tool_context.function_call_id, result)
+            self._conversation.outputs.note(tool_context.function_call_id, result)
         confirmation = tool_context.tool_confirmation
         if confirmation and not confirmation.confirmed and isinstance(result, dict) and "error" in result:
             result["error"] = self._denial(tool_context.function_call_id) or result["error"]
@@ -147,7 +147,7 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         changed = await plugins.run_on_event_callback(invocation_context=invocation_context, event=event)
         shown = event.model_copy(update=_set_fields(changed)) if changed else event
         for response in shown.get_function_responses():
-            await self._guardrails.check_result(response)
+            await self._conversation.outputs.check(response.id, response.response)
         request, started_at = self._nested_requests.pop(invocation_context.session.id, (None, None))
         await self._conversation.run.read(
             [shown], source="google-adk", started_at=started_at, model=request and request.model

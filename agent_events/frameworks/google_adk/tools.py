@@ -58,6 +58,7 @@ class ToolWork:
         self._guardrails = guardrails
         self._watchers: set[asyncio.Task[None]] = set()
         self._is_long_running: dict[str, bool] = {}
+        self._errors: dict[str, Exception] = {}
         self._unstoppable: set[asyncio.Task[Any]] = set()
         self._held: list[tuple[Any, Event, Event]] = []
         """The results that plugins have yet to see, each after its invocation's context and its call."""
@@ -99,7 +100,11 @@ class ToolWork:
         async def work() -> None:
             begun.set_result(copy_context())
             await asyncio.wait([task])
-            if not task.cancelled() and (event := task.result()):
+            if task.cancelled():
+                return
+            if isinstance(error := task.exception(), Exception):
+                self._errors[call_id] = error
+            elif event := task.result():
                 await self._finished(context.get_invocation_context(), call_event, event)
 
         watcher = asyncio.create_task(self._perform(call_id, tool, work))
@@ -131,6 +136,13 @@ class ToolWork:
         else:  # ADK's own event comes next, unless the run is stopped first
             self._held.append((context, call_event, event))
 
+    async def publish_errors(self) -> None:
+        """Gives a failed result to each call that raised. Until the run has failed, a retry may follow."""
+        for call_id, error in self._errors.items():
+            if (made := self._conversation.run.find_call(call_id)) and made.result is None:
+                words = await self._guardrails.failed_result(call_id, error)
+                await self._conversation.publish_result(call_id, words, is_error=True)
+
     async def _keep(self, call_event: Event, event: Event) -> None:
         actions = EventActions(
             state_delta=event.actions.state_delta, artifact_delta=event.actions.artifact_delta
@@ -155,7 +167,6 @@ class ToolWork:
         for response in () if tool_calls_around(event) else event.get_function_responses():
             if not is_result(response, event):
                 continue
-            await self._guardrails.check_result(response)
             is_error = response.id in self.failed or is_failure(response)
             self.failed.discard(response.id)
             await self._conversation.publish_result(

@@ -36,6 +36,8 @@ class Listener(Protocol):
 
     def performs(self, call_id: str | None) -> bool: ...
 
+    def note_output(self, output: Any) -> None: ...
+
     def repeats(self, call_id: str | None) -> bool: ...
 
 
@@ -164,6 +166,8 @@ class Callbacks(BaseCallbackHandler):  # type: ignore[misc]
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         if (part := self._parts.pop(run_id, None)) and not part.is_quiet:
             self._send(part, "on_tool_end", output=output)
+        elif part:
+            self._listener.note_output(output)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._send(self._parts.pop(run_id, None), "on_tool_error", error=error)

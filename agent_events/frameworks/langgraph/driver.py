@@ -16,6 +16,7 @@ from agent_events.frameworks.langgraph.decoder.frames import conversation_in, fi
 from agent_events.frameworks.langgraph.decoder.revisions import newest
 from agent_events.frameworks.langgraph.graph_run import GraphRun, current_run
 from agent_events.frameworks.langgraph.guardrails import Refusal, as_withheld, told_as
+from agent_events.frameworks.langgraph.messages import with_arguments
 from agent_events.frameworks.langgraph.opening import Idle, Opening
 from agent_events.frameworks.langgraph.progress import Progress
 from agent_events.frameworks.langgraph.questions import ask
@@ -25,6 +26,7 @@ from agent_events.frameworks.langgraph.work import (
     despite_cancellation,
     is_in_thread,
 )
+from agent_events.frameworks.shared import withdrawals
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.decoder import as_json
 from agent_events.frameworks.shared.ui_events import is_ui_event, publish_ui_event
@@ -123,10 +125,12 @@ class _Driver:
         is_whole = not (work.cancelled() or error or run.cause)
         await self._thread.settle()
         progress, refusal = await Progress.read(self._graph, self._thread), self._refusal(error)
-        for result in run.failures.values():
-            if result.call_id in run.marks.calls:
-                await conversation.run.publish(result)
-        if refusal and any(refusal):
+        failures = [each for each in run.failures.values() if each.call_id in run.marks.calls]
+        for result in failures:
+            await conversation.run.publish(result)
+        refused = [each.call_id for each in failures if each.output == withdrawals.REFUSED]
+        if refusal and (refused or any(refusal)):
+            await self._empty_arguments(refused, progress)
             await self._withdraw(refusal, progress)
         elif is_whole and not progress.tasks:
             await self._keep_guardrails_work(progress)
@@ -167,6 +171,13 @@ class _Driver:
     def _refusal(self, error: BaseException | None) -> Refusal | None:
         """Returns what was refused, if the graph failed because a guardrail did."""
         return next((each.refusal() for each in self._callbacks.errors if each.error is error), None)
+
+    async def _empty_arguments(self, call_ids: list[str], progress: Progress) -> None:
+        for made in list(filter(None, map(self._conversation.run.find_call, call_ids))):
+            progress.values["messages"] = with_arguments(
+                progress.messages, {key: {} for key in made.call.ids}
+            )
+            await withdrawals.empty_arguments(self._conversation.run, made.call.call_id)
 
     async def _withdraw(self, refusal: Refusal, progress: Progress) -> None:
         """Takes what was refused out of the thread and the graph's memory. Nothing is left to resume."""

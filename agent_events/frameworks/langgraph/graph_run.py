@@ -16,6 +16,7 @@ from agent_events.events import LlmResponse, StateSnapshot, ToolResult
 from agent_events.frameworks.langgraph.carried import Carried
 from agent_events.frameworks.langgraph.checkpointers.thread import Thread
 from agent_events.frameworks.langgraph.decoder.frames import fields_of, nodes_in
+from agent_events.frameworks.langgraph.decoder.reply import result_content
 from agent_events.frameworks.langgraph.decoder.revisions import Revisions
 from agent_events.frameworks.langgraph.work import Task, current_call, current_task, is_in_thread
 from agent_events.frameworks.shared.conversation import Conversation
@@ -43,6 +44,8 @@ class GraphRun:
         """The call that raised an interrupt, by the interrupt's id."""
         self.failures: dict[str, ToolResult] = {}
         """The result for each call whose tool raised. It is held back while a retry may follow."""
+        self.begun_calls: set[str] = set()
+        """The calls that all middleware has passed on to their tools."""
         self.halted = asyncio.Event()
         self.cause: BaseException | None = None
         """What a gate raised, for which the graph was halted."""
@@ -200,7 +203,16 @@ class GraphRun:
             await self.save()
 
     def performs(self, call_id: str | None) -> bool:
-        return call_id is not None and call_id == current_call.get()
+        """Tells a tool that starts for a call of a served `ToolNode`, and notes that it has."""
+        if call_id is None or call_id != current_call.get():
+            return False
+        self.begun_calls.add(call_id)
+        return True
+
+    def note_output(self, output: Any) -> None:
+        """Takes what a tool has returned, before any middleware does."""
+        if getattr(output, "type", None) == "tool":
+            self.conversation.outputs.note(output.tool_call_id, result_content(output)[0])
 
     def repeats(self, call_id: str | None) -> bool:
         """Tells whether a node that calls a tool itself does so again, for a call that has its result."""

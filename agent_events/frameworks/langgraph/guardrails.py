@@ -14,8 +14,7 @@ from agent_events.frameworks.langgraph.decoder.revisions import newest
 from agent_events.frameworks.langgraph.internals import MODEL_CALLS, TOOL_CALLS
 from agent_events.frameworks.shared.decoder import is_from, raised_in
 from agent_events.frameworks.shared.refusals import guardrail, is_fault, turn_limit
-
-WITHHELD = "[A guardrail withheld this.]"
+from agent_events.frameworks.shared.withdrawals import WITHHELD
 
 _LIMITS = ("GraphRecursionError", "ModelCallLimitExceededError", "ToolCallLimitExceededError")
 _NO_GUARDRAILS = ("HumanInTheLoopMiddleware.", "ModelCallLimitMiddleware.")

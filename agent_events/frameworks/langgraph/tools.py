@@ -11,11 +11,12 @@ from langgraph.types import interrupt
 from agent_events.events import ToolResult
 from agent_events.frameworks.langgraph.decoder.interrupts import CLIENT_CALL
 from agent_events.frameworks.langgraph.graph_run import GraphRun
-from agent_events.frameworks.langgraph.guardrails import WITHHELD, is_refusal
+from agent_events.frameworks.langgraph.guardrails import is_refusal
 from agent_events.frameworks.langgraph.internals import Tools
 from agent_events.frameworks.langgraph.messages import as_langchain
 from agent_events.frameworks.langgraph.work import current_call, despite_cancellation
 from agent_events.frameworks.shared.history import result_for
+from agent_events.frameworks.shared.withdrawals import REFUSED, WITHHELD
 from agent_events.parts import ToolCall
 from agent_events.runs.tools import describe_failure
 
@@ -64,7 +65,9 @@ async def _run_call(run: GraphRun, tools: Tools, call: dict[str, Any], given: An
             raise
         except Exception as error:
             if made and not isinstance(error, GraphBubbleUp):
-                output = WITHHELD if is_refusal(error) else describe_failure(error)
+                output = describe_failure(error)
+                if is_refusal(error):
+                    output = WITHHELD if call["id"] in run.begun_calls else REFUSED
                 run.failures[ours.call_id] = ToolResult(call_id=ours.call_id, output=output, is_error=True)
             raise
         finally:
@@ -73,6 +76,7 @@ async def _run_call(run: GraphRun, tools: Tools, call: dict[str, Any], given: An
         run.unmark_call(ours.call_id)
         return outputs
 
+    run.begun_calls.discard(call["id"])  # a provider may use an id again
     await run.mark_call(ours.call_id)
     if tools.runs_in_thread(name):
         return await despite_cancellation(conversation.run.perform(ours, work, cancellable=False))

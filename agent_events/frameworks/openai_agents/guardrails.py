@@ -13,11 +13,13 @@ from agents import (
     ToolOutputGuardrailTripwireTriggered,
 )
 
+from agent_events.core.logs import logger
 from agent_events.errors import AgentError
 from agent_events.events import InputMessage, LlmResponse, Message, Revision, ToolResult
 from agent_events.frameworks.openai_agents.items import Item, caught_up, open_calls, split_last_turn
 from agent_events.frameworks.openai_agents.tools import WITHHELD, may_be_judged
 from agent_events.frameworks.shared import refusals
+from agent_events.frameworks.shared.withdrawals import withdraw, withhold
 from agent_events.parts import ToolCall
 from agent_events.runs.run import Run
 
@@ -65,13 +67,22 @@ async def screened(
     """
     unanswered = unanswered_ids(run.history) if guardrails else ()
     for message in [each for each in new if each.message_id in unanswered][:-1]:
-        given = caught_up(items, new[: new.index(message) + 1])
-        for guardrail in guardrails:
-            if (await guardrail.run(agent, given, RunContextWrapper(context))).output.tripwire_triggered:
-                withdrawn = await withdraw_input(run, message.message_id)
-                new = [each for each in new if each.message_id not in withdrawn]
-                break
+        given, dropped = caught_up(items, new[: new.index(message) + 1]), set[str]()
+        try:
+            if await _is_refused(given, guardrails, agent, context):
+                dropped = await withdraw_input(run, message.message_id)
+        except Exception:  # a message that breaks a guardrail must not lock the thread
+            logger.exception("A guardrail failed again, so the model is not given a message")
+            dropped = {message.message_id}
+        new = [each for each in new if each.message_id not in dropped]
     return new
+
+
+async def _is_refused(given: list[Item], guardrails: list[Any], agent: Any, context: Any) -> bool:
+    for guardrail in guardrails:
+        if (await guardrail.run(agent, given, RunContextWrapper(context))).output.tripwire_triggered:
+            return True
+    return False
 
 
 async def withdraw_input(run: Run, message_id: str) -> set[str]:
@@ -84,8 +95,7 @@ async def withdraw_input(run: Run, message_id: str) -> set[str]:
         message_id,
         *(turn.message_id for turn in turns if answered.isdisjoint(c.call_id for c in turn.calls)),
     ]
-    for each in ids:
-        await run.publish(Revision(message_id=each))
+    await withdraw(run, ids)
     return set(ids)
 
 
@@ -104,8 +114,7 @@ async def withdraw_output(run: Run, items: list[Item], agent: Any, run_config: A
             and made.result.output != WITHHELD
             and may_be_judged(agent, call.name, run_config)
         ):
-            withheld = made.result.model_copy(update={"output": WITHHELD, "files": (), "is_error": True})
-            await run.publish(Revision(message_id=withheld.message_id, message=withheld))
+            await withhold(run, made.result, WITHHELD)
     return _with_results(run, earlier + turn)
 
 

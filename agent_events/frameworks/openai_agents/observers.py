@@ -97,7 +97,9 @@ class Observer(RunHooks):  # type: ignore[misc]
         call_id = self.tools.current_call_id
         if call_id and self.shows_work and self.conversation.takes_subagents:
             async with self.conversation.run.subagent(agent.name):
-                return await _Subagent(self.conversation, options).follow(run, options)
+                result = await _Subagent(self.conversation, options).follow(run, options)
+            self.tools.note_answer(result.final_output)
+            return result
         hidden = _HiddenAgent(self.conversation, options)
         with hidden.intercepting():
             return await run(**options | {"hooks": hidden})

@@ -125,6 +125,13 @@ class Tools:
         call = ToolCall(call_id=work.call_id, name=name, arguments="{}")
         return await self._run.perform(call, watched, cancellable=cancellable)
 
+    def note_answer(self, answer: Any) -> None:
+        """Takes what the current tool's subagent has answered, if a guardrail is yet to judge the result."""
+        if (work := _work.get()) and work.invocation and answer is not None:
+            tool, context = work.invocation.tool, work.invocation.context
+            if tool.tool_output_guardrails or may_be_judged(context.agent, tool.name, context.run_config):
+                self._conversation.outputs.note(work.call_id, answer)
+
     def note_error(self, error: BaseException) -> None:
         """Marks the current call as failed. The SDK goes on to make its error look like any result."""
         if work := _work.get():

@@ -9,31 +9,26 @@ from typing import Any
 import pydantic_ai as ai
 from pydantic_ai import exceptions
 
-from agent_events.core.failures import is_connection_trouble
 from agent_events.core.logs import logger
 from agent_events.errors import AgentError
-from agent_events.events import Revision, ToolResult
+from agent_events.events import ToolResult
 from agent_events.frameworks.pydantic_ai import private
 from agent_events.frameworks.shared import refusals
-from agent_events.parts import File, Text
+from agent_events.frameworks.shared.withdrawals import replace_text, withdraw, withhold
 from agent_events.runs.run import Run
 
-_BUGS = (AttributeError, LookupError, NameError, TypeError)
-_WITHHELD = "The tool ran, but a guardrail withheld its result."
 
-
-def is_refusal(error: Exception, *, is_at_answer: bool) -> bool:
-    """Tells whether a hook would not let something pass. One that lost a connection has not decided."""
+def is_from_hook(error: Exception, *, is_at_answer: bool = False) -> bool:
+    """Tells whether a hook did not let something pass: it refused, or it failed before it had decided."""
     if is_at_answer and isinstance(error, exceptions.UnexpectedModelBehavior):  # its retries may be used up
         cause = error.__cause__
         return any(isinstance(each, exceptions.ModelRetry) for each in (cause, cause and cause.__cause__))
-    is_frameworks = type(error).__module__.startswith("pydantic_ai.")
-    return not (is_frameworks or is_connection_trouble(error)) and private.raised_by_hook(error)
+    return not type(error).__module__.startswith("pydantic_ai.") and private.raised_by_hook(error)
 
 
 def refusal_for(error: Exception) -> Exception:
     """Returns the error that a refused run fails with."""
-    if isinstance(error, (AgentError, *_BUGS)):
+    if isinstance(error, AgentError):
         return error
     logger.warning("A guardrail refused with %s.", type(error).__name__)
     return refusals.guardrail()
@@ -48,18 +43,9 @@ async def show_masked_prompt(run: Run, message_ids: list[str], given: Any, check
     kept = [text for part in checked for text in _texts(part.content)]
     if all(any(text in other for other in kept) for text in _texts(given)):
         return
-    texts = _texts(checked[0].content)
     *earlier, last = message_ids
     await withdraw(run, earlier)
-    for message in (each for each in run.history[::-1] if each.message_id == last and each.role == "user"):
-        files = (part for part in getattr(message, "parts", ()) if isinstance(part, File))
-        parts = [
-            part.model_copy(update={"index": at})
-            for at, part in enumerate([Text(text="".join(texts)), *files])
-        ]
-        await run.publish(
-            Revision(message_id=last, message=message.model_copy(update={"parts": tuple(parts)}))
-        )
+    await replace_text(run, last, "".join(_texts(checked[0].content)))
 
 
 def _texts(content: Any) -> list[str]:
@@ -72,15 +58,8 @@ def with_text(response: Any, text: str) -> Any:
     return replace(response, parts=[*others, ai.TextPart(text)])
 
 
-async def withdraw(run: Run, message_ids: list[str]) -> None:
-    for message_id in message_ids:
-        await run.publish(Revision(message_id=message_id))
-
-
 async def withhold_last_results(run: Run) -> None:
-    """Replaces the results that the history ends with. Each call keeps one, so that it is not made again."""
     for message in run.history[::-1]:
         if not isinstance(message, ToolResult):
             return
-        withheld = message.model_copy(update={"output": _WITHHELD, "files": (), "is_error": True})
-        await run.publish(Revision(message_id=message.message_id, message=withheld))
+        await withhold(run, message)

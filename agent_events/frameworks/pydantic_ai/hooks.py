@@ -1,5 +1,6 @@
 """The capabilities that tie an agent's run to ours. They lie outside and inside all of the agent's own."""
 
+import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,8 +11,9 @@ import pydantic_ai as ai
 from pydantic_ai import exceptions
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
-from agent_events.frameworks.pydantic_ai import private
+from agent_events.frameworks.pydantic_ai import guardrails, private
 from agent_events.frameworks.pydantic_ai.decoder import files_in, marks_of, result_fields
+from agent_events.frameworks.shared import refusals, withdrawals
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.ui_events import is_ui_event, publish_ui_event
 from agent_events.runs.tools import describe_failure
@@ -39,6 +41,8 @@ class Scope(NamedTuple):
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("pydantic_ai_scope", default=None)
+_has_run: ContextVar[asyncio.Event | None] = ContextVar("has_run", default=None)
+"""Is set once the current call has passed the hooks before its tool."""
 
 
 @contextmanager
@@ -66,15 +70,13 @@ class Outer(AbstractCapability):  # type: ignore[misc]
             return await handler(args)
 
         async def work() -> Any:
+            _has_run.set(has_run := asyncio.Event())
             try:
                 output = await handler(args)
             except _SIGNALS:
                 raise
             except Exception as error:
-                failure = describe_failure(error)
-                await conversation.publish_result(
-                    call.tool_call_id, failure, is_error=True, private=marks_of(call)
-                )
+                await self._publish_failure(call, error, has_run=has_run.is_set())
                 raise
             await self._publish_output(call, output)
             return output
@@ -82,13 +84,22 @@ class Outer(AbstractCapability):  # type: ignore[misc]
         is_sync = private.runs_in_thread(ctx.tool_manager.tools[call.tool_name])
         return await conversation.perform(call.tool_call_id, call.tool_name, work, cancellable=not is_sync)
 
+    async def _publish_failure(self, call: Any, error: Exception, *, has_run: bool) -> None:
+        words = describe_failure(error)
+        if guardrails.is_from_hook(error) and has_run:
+            words = withdrawals.WITHHELD
+        elif guardrails.is_from_hook(error) and not refusals.is_fault(error):
+            call.args, call.id, words = {}, None, withdrawals.REFUSED  # the memory has this very object
+            await withdrawals.empty_arguments(self.conversation.run, call.tool_call_id)
+        await self.conversation.publish_result(
+            call.tool_call_id, words, is_error=True, private=marks_of(call)
+        )
+
     async def _publish_output(self, call: Any, output: Any) -> None:
         if isinstance(output, ai.ToolDenied):
             return
-        returned = output if isinstance(output, ai.ToolReturn) else ai.ToolReturn(output)
-        fields = result_fields(ai.ToolReturnPart(call.tool_name, returned.return_value))
-        fields["files"] += files_in(returned.content)
-        fields["private"] = marks_of(call)
+        returned = _as_return(output)
+        fields = _fields_of(call.tool_name, returned) | {"private": marks_of(call)}
         await self.conversation.publish_result(call.tool_call_id, **fields)
         await self.after_tool()
         for event in () if marks_of(call) else _ui_events(returned.metadata or returned.return_value):
@@ -102,6 +113,16 @@ class Outer(AbstractCapability):  # type: ignore[misc]
         for part in parts:
             if getattr(part, "tool_name", None):
                 await self.conversation.publish_result(part.tool_call_id, **result_fields(part))
+
+
+def _as_return(output: Any) -> Any:
+    return output if isinstance(output, ai.ToolReturn) else ai.ToolReturn(output)
+
+
+def _fields_of(name: str, returned: Any) -> dict[str, Any]:
+    fields = result_fields(ai.ToolReturnPart(name, returned.return_value))
+    fields["files"] += files_in(returned.content)
+    return fields
 
 
 def _ui_events(value: Any) -> list[Any]:
@@ -134,5 +155,10 @@ class _Tools(ai.WrapperToolset):  # type: ignore[misc]
         return own | {name: tool for name, tool in clients.items() if name not in own}
 
     async def call_tool(self, name: str, tool_args: Any, ctx: Any, tool: Any) -> Any:
+        if has_run := _has_run.get():
+            has_run.set()
         with scoped(Scope(self.conversation, ctx.tool_call_id, name)):
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            output = await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        if not isinstance(output, ai.ToolDenied):
+            self.conversation.outputs.note(ctx.tool_call_id, _fields_of(name, _as_return(output))["output"])
+        return output

@@ -20,6 +20,7 @@ from agent_events.frameworks.shared.conversions import schema_of
 from agent_events.frameworks.shared.decoder import as_json
 from agent_events.frameworks.shared.shared_state import state_of
 from agent_events.frameworks.shared.ui_events import is_ui_event, publish_ui_event
+from agent_events.frameworks.shared.withdrawals import withdraw
 
 
 class ServedRun(Outer):
@@ -192,7 +193,8 @@ class ServedRun(Outer):
     async def _fail(self, error: Exception) -> None:
         """Ends the run with the agent's exception. A model's belongs to its turn."""
         is_at_answer = self._is_asking or self._has_unchecked_answer
-        is_refusal = guardrails.is_refusal(error, is_at_answer=is_at_answer) and not self._run.is_stopping
+        is_hooks = guardrails.is_from_hook(error, is_at_answer=is_at_answer) and not self._run.is_stopping
+        is_refusal = is_hooks and not refusals.is_fault(error)
         if is_refusal:
             error = guardrails.refusal_for(error)
         elif isinstance(error, ai.UsageLimitExceeded):
@@ -200,18 +202,20 @@ class ServedRun(Outer):
         turn = self._turn if self._turn and self._turn.is_open else None
         if turn:
             turn.fail(error)
-        if is_refusal:
+        if is_refusal or (is_hooks and is_at_answer and self._streamed is not None):
             await self._take_back()
+        elif is_hooks and len(self._prompt_ids) > 1:  # a message that breaks it must not lock the thread
+            await self._memory.save_whole(self._accepted)
         await self.conversation.set_steps(())
-        if is_refusal or not turn:
+        if is_hooks or not turn:
             raise error
 
     async def _take_back(self) -> None:
-        """Takes what was refused out of the thread and the memory."""
+        """Takes what was refused, or an answer that got no verdict, out of the thread and the memory."""
         if self._turn and (self._is_asking or self._has_unchecked_answer):
             self._turn.withdraw()
         if self._streamed is None:  # no answer is whole, so it was the request that was refused
-            await guardrails.withdraw(self._run, self._prompt_ids)
+            await withdraw(self._run, self._prompt_ids)
             if self._is_asking and not self._prompt_ids:
                 await guardrails.withhold_last_results(self._run)
         await self._memory.save_whole(self._accepted)

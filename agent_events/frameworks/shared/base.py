@@ -42,7 +42,10 @@ class FrameworkAgent(Agent):
         conversation = Conversation(run, self._source, self._content_keys, self._state_keys)
         if not await conversation.waits_for_more():
             context, config = await _for_run(self._context, run), await _for_run(self._config, run)
-            await self._answer(conversation, context, config)
+            try:
+                await self._answer(conversation, context, config)
+            finally:
+                await conversation.outputs.check_all()
 
     @abstractmethod
     async def _answer(self, conversation: Conversation, context: Any, config: Any) -> None: ...

@@ -25,10 +25,12 @@ from agent_events.frameworks.shared.decoder import as_json, result_marks
 from agent_events.frameworks.shared.differences import applied, difference
 from agent_events.frameworks.shared.history import NOT_APPROVED, UNKNOWN_FATE, History, result_for
 from agent_events.frameworks.shared.identifiers import Identifiers, put_back
+from agent_events.frameworks.shared.withdrawals import ToolOutputs
 from agent_events.parts import File, ToolCall
 from agent_events.reading.options import Options
 from agent_events.reading.wrapping import running_loop
 from agent_events.runs.run import Run
+from agent_events.runs.values import AT_ERASURE
 
 _SECONDS_FOR_A_CALL = 5
 
@@ -56,6 +58,7 @@ class Conversation:
         """What the adapter saved beside its memory, out of the filters' reach."""
         self.answers: list[tuple[Interrupt, Answer]] = []
         """The answers that the paused agent goes on with. There are none once the user has moved on."""
+        self.outputs = ToolOutputs(run)
         self._source = source
         self._content_keys = (*content_keys, "payload")
         self._saved: dict[str, Any] | None = None
@@ -135,6 +138,12 @@ class Conversation:
         else:
             await self.run.publish(Checkpoint(value=value, ids=ids))
 
+    async def forget_at_erasure(self, ids: dict[str, Any]) -> None:
+        """Has the adapter's `forget` called with these ids when the run's owner is erased."""
+        if self.run.agent and self.run.owner:
+            written = {self.run.agent: {"source": self._source, "own": ids}}
+            await self.run.values(AT_ERASURE).write(written, is_binary=True)
+
     @property
     def call_ids(self) -> set[str]:
         """Our ids and the providers' of all the calls in the history."""
@@ -189,6 +198,7 @@ class Conversation:
         """Publishes a tool's result now. The copy that comes later in the framework's stream is dropped."""
         if (made := self.run.find_call(framework_id)) is None:
             return
+        await self.outputs.check(framework_id, output)
         started = self._tool_starts.pop(made.call.call_id, None)
         await self.run.publish(
             ToolResult(

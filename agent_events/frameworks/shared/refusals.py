@@ -2,6 +2,7 @@
 
 import re
 
+from agent_events.core.failures import is_connection_trouble
 from agent_events.errors import AgentError
 
 _FAULTS = (
@@ -13,14 +14,16 @@ _FAULTS = (
     NotImplementedError,
     TypeError,
 )
+# A web framework's `HTTPException` is a verdict, and an HTTP client's error is not.
 _OUTAGE = re.compile(
-    r"API|Client|Connect|Database|FileNotFound|HTTP|Operational|RequestException|Storage|Timeout"
+    r"API|Client|Database|FileNotFound|HTTP(?!Exception)|Operational|RequestException|Storage"
 )
 
 
 def is_fault(error: BaseException) -> bool:
     """Tells a bug or an outage. A guardrail that raises one has judged nothing."""
-    return isinstance(error, _FAULTS) or any(_OUTAGE.search(kind.__name__) for kind in type(error).__mro__)
+    is_outage = any(_OUTAGE.search(kind.__name__) for kind in type(error).__mro__)
+    return isinstance(error, _FAULTS) or is_outage or is_connection_trouble(error)
 
 
 def guardrail() -> AgentError:

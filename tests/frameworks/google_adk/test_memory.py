@@ -13,7 +13,7 @@ from google.genai import types
 from agent_events import EventBus
 from agent_events.agents import GoogleAdkAgent
 from agent_events.errors import UnsupportedAgent
-from agent_events.events import Checkpoint, LlmResponse
+from agent_events.events import LlmResponse
 from agent_events.storage import Store
 from tests.frameworks.google_adk.support import Model, published
 from tests.frameworks.strict_model import call
@@ -134,22 +134,40 @@ async def test_a_retry_after_a_failed_turn_keeps_what_the_tool_wrote(tmp_path):
         assert "2 2 2" in (await thread.say(call("count"))).output
 
 
-async def test_forgetting_a_thread_deletes_each_branchs_session_and_the_artifacts(tmp_path):
-    adapter = GoogleAdkAgent(runner := durable(tmp_path))
-    async with served(lambda: adapter, tmp_path) as thread:
-        checkpoints = published(thread, Checkpoint)
-        await thread.say(call("save", file="a.png") + "\n" + call("save", file="user:b.png"))
+@pytest.mark.parametrize("is_erased", [False, True])
+async def test_each_branchs_session_goes_with_the_thread_and_the_users_data_with_her(is_erased, tmp_path):
+    runner, owner = durable(tmp_path), {"app_name": "shop", "user_id": "ann"}
+    async with served(lambda: runner, tmp_path, authenticate=lambda _: "ann") as thread:
+        await thread.say(
+            "\n".join([call("save", file="a.png"), call("save", file="user:b.png"), call("count")])
+        )
         for text in ("Thanks", "Edited"):
             await thread.send({"id": "u2", "role": "user", "content": text})
-        owner = {"app_name": "shop", "user_id": "anonymous"}
         sessions = (await runner.session_service.list_sessions(**owner)).sessions
-        for _ in range(2):
-            await adapter.forget(thread.id, None, [each.ids for each in checkpoints])
-        assert (len(sessions), (await runner.session_service.list_sessions(**owner)).sessions) == (2, [])
+        await thread.http.delete(f"/ag-ui/threads/{thread.id}")
+        if is_erased:
+            await thread.app.store.erase("ann")
+    # A worker does the jobs that are due before it stops.
+    assert (len(sessions), (await runner.session_service.list_sessions(**owner)).sessions) == (2, [])
     for session in sessions:
-        assert await runner.artifact_service.list_artifact_keys(**owner, session_id=session.id) == [
-            "user:b.png"
-        ]
+        kept = await runner.artifact_service.list_artifact_keys(**owner, session_id=session.id)
+        assert kept == ([] if is_erased else ["user:b.png"])
+    state = (await runner.session_service.create_session(**owner)).state
+    assert (state.get("user:n"), state["app:n"]) == (None if is_erased else 1, 1)
+
+
+async def test_a_refused_call_is_in_no_later_request_of_a_durable_session(tmp_path):
+    def refuse(**_):
+        raise ValueError
+
+    runner = durable(tmp_path)
+    runner.agent.before_tool_callback, obey = refuse, runner.agent.model.reply
+    runner.agent.model.reply = lambda _: [("save", {"file": "4111.png"})]
+    async with served(lambda: runner, tmp_path) as thread:
+        assert (await thread.say("Save it")).code == "guardrail"
+        runner.agent.model.reply = obey
+        assert (await thread.say("Go on")).output == "You said: Go on"
+    assert "4111" not in str(runner.agent.model.requests[-1].contents)
 
 
 async def test_a_summary_of_old_events_is_counted_and_not_shown(tmp_path):

@@ -160,7 +160,7 @@ async def test_a_refused_result_is_withheld(serve, llm, model, guard):
         assert (await thread.say(call("look_up"))).code == "guardrail"
         assert (await thread.say("Go on")).output == "You said: Go on"
         assert ADDRESS not in json.dumps([await thread.reload(), model.requests])
-        assert model.heard()[2] == ("tool", "[A guardrail withheld this.]")
+        assert model.heard()[2] == ("tool", "The tool ran, but a guardrail withheld its result.")
 
 
 @after_agent

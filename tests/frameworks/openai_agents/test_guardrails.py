@@ -15,7 +15,7 @@ from agent_events.testing import Script
 from tests.frameworks.chat import chatting
 from tests.frameworks.openai_agents.support import agent, everything, serving, tool, verdict
 from tests.frameworks.parity import YES
-from tests.frameworks.strict_model import StrictModel, call
+from tests.frameworks.strict_model import Indiscreet, StrictModel, call
 
 LOOK = call("look", what="a")
 
@@ -33,13 +33,6 @@ def secret_tool(world, **options):
         return "SECRET"
 
     return agents.function_tool(look, **options)
-
-
-class Indiscreet(StrictModel):
-    """Says SECRET wherever the user wrote `hush`, so that the user's own message does not hold it."""
-
-    def script(self, request, last):
-        return super().script(request, json.loads(json.dumps(last).replace("hush", "SECRET")))
 
 
 @pytest.mark.parametrize("in_parallel", [False, True])
