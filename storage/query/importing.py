@@ -27,6 +27,7 @@ from agent_events.storage.files.references import Contents, digests_in, without_
 from agent_events.storage.migrations import old_forks
 from agent_events.storage.prices import Dollars, Prices
 from agent_events.storage.query import edits, sizes
+from agent_events.storage.query.values import Space
 from agent_events.storage.records import Score
 from agent_events.storage.search import index
 from agent_events.storage.write.claims import new_run
@@ -110,8 +111,11 @@ class ImportedRun:
             self.feedback_values[line.seq] = values | {"feedback_at": given.at.astimezone(UTC)}
 
 
-def read_runs(lines: Iterable[bytes | str], owner: Scope) -> Iterator[list[ImportedRun]]:
-    """Yields whole runs, a commit's worth at a time. Those before a bad line come before its ValueError."""
+def read_export(lines: Iterable[bytes | str], owner: Scope) -> Iterator[list[ImportedRun] | Space]:
+    """Yields whole runs, a commit's worth at a time, and agents' values.
+
+    All that stands before a bad line comes before its ValueError.
+    """
     runs: list[ImportedRun] = []
     size = number = inputs_left = 0
     try:
@@ -119,7 +123,11 @@ def read_runs(lines: Iterable[bytes | str], owner: Scope) -> Iterator[list[Impor
             text = given.removeprefix("\ufeff") if isinstance(given, str) else given.decode("utf-8-sig")
             if not text.strip():
                 continue
-            line, inputs_left = _read_line(text, inputs_left)
+            fields = parse(text, allow_nan=False)
+            if isinstance(fields, dict) and "space" in fields:
+                yield _read_space(fields, owner)
+                continue
+            line, inputs_left = _read_line(fields, inputs_left)
             if not (runs and runs[-1].takes(line)):
                 run = _begin(line, runs[-1] if runs else None, owner)
                 if size > sizes.BYTES_A_STEP:
@@ -138,9 +146,15 @@ def read_runs(lines: Iterable[bytes | str], owner: Scope) -> Iterator[list[Impor
         yield runs
 
 
-def _read_line(text: str, inputs_left: int) -> tuple[_Line, int]:
+def _read_space(fields: Any, owner: Scope) -> Space:
+    line = Space.model_validate(fields if owner is EVERYONE else fields | {"owner": owner})
+    for what, name in [("owner", line.owner), ("space", line.space), *(("key", key) for key in line.values)]:
+        check_name(what, name)
+    return line
+
+
+def _read_line(fields: Any, inputs_left: int) -> tuple[_Line, int]:
     """Reads and checks a line of any release. `inputs_left` is as for `upgraded`."""
-    fields = parse(text, allow_nan=False)
     if isinstance(fields, dict) and isinstance(fields.get("event"), dict):
         fields["event"], inputs_left = upgraded(fields["event"], inputs_left)
     line = _Line.model_validate(fields)

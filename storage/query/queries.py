@@ -307,10 +307,13 @@ class Queries:
         on_progress: Callable[[int, int], None] | None = None,
         **scope: Unpack[Bounds],
     ) -> AsyncGenerator[bytes, None]:
-        """Yields the ended runs as JSON Lines. `on_progress` gets the lines done and the total."""
+        """Yields the ended runs as JSON Lines. `on_progress` gets the lines done and the total.
+
+        An export of everything, or of all that one owner has, ends with what agents keep beyond a thread.
+        """
         check_filters(scope, Bounds)
-        database, sessions = self._database, self._tables.sessions
-        which = scoped(self._tables, sessions, sessions.c.updated_at, scope)
+        database, tables, sessions = self._database, self._tables, self._tables.sessions
+        which = scoped(tables, sessions, sessions.c.updated_at, scope)
         if session_id is not None:
             which.append(sessions.c.id == (await self.session(session_id, owner=scope_of(scope))).id)
         count = sa.select(sa.func.sum(sessions.c.last_seq)).where(*which)
@@ -327,6 +330,9 @@ class Queries:
                 if on_progress:
                     on_progress(done, max(done, due or 0))
             last = runs[-1]
+        if session_id is None and not any(given for name, given in scope.items() if name != "owner"):
+            for owner, space in await self._search(lambda each: values.spaces(each, tables, scope_of(scope))):
+                yield await self._search(partial(values.export_line, tables=tables, owner=owner, space=space))
         if on_progress:
             on_progress(done, done)
 
@@ -337,7 +343,10 @@ class Queries:
         """
         check_scope(owner)
         imported, prices = 0, self._database.prices
-        for runs in importing.read_runs(lines, owner):
+        for runs in importing.read_export(lines, owner):
+            if isinstance(runs, values.Space):
+                await self._write(partial(values.import_line, tables=self._tables, line=runs))
+                continue
             await prices.prepare(entry.event for run in runs for entry in run.entries if entry.cost is None)
             work = partial(importing.import_runs, database=self._database, runs=runs, prices=prices)
             contents = {digest: data for run in runs for digest, data in run.files.items()}

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from agent_events.core.json import parse, well_formed
+from agent_events.core.scope import Scope
 from agent_events.storage.db import bulk
 from agent_events.storage.db.schema import Tables, check_name
 from agent_events.storage.db.threads import Condition, owned
@@ -36,6 +38,33 @@ def write(
         else:
             row = {"owner": owner, "space": space, "key": key, "value": text}
             bulk.insert(connection, table, [row], f"ON CONFLICT {index} DO UPDATE SET value = excluded.value")
+
+
+class Space(BaseModel):
+    """One owner's values in one space, as a line of an export."""
+
+    v: Literal[2] = 2
+    owner: str | None
+    space: str
+    values: dict[str, Any]
+
+
+def spaces(connection: sa.Connection, tables: Tables, owner: Scope) -> list[tuple[str | None, str]]:
+    names = tables.values.c["owner", "space"]
+    query = sa.select(*names).where(*owned(tables.values, owner)).distinct().order_by(*names)
+    return [(row.owner, row.space) for row in connection.execute(query)]
+
+
+def export_line(connection: sa.Connection, tables: Tables, owner: str | None, space: str) -> bytes:
+    line = Space(owner=owner, space=space, values=read(connection, tables, owner, space))
+    return f"{as_text(dict(line))}\n".encode()
+
+
+def import_line(connection: sa.Connection, tables: Tables, line: Space) -> None:
+    """Adds the keys that the database lacks. Its own values may be later ones."""
+    stored = read(connection, tables, line.owner, line.space)
+    new = {key: as_text(value) for key, value in line.values.items() if key not in stored}
+    write(connection, tables, line.owner, line.space, new)
 
 
 def _in_space(tables: Tables, owner: str | None, space: str) -> list[Condition]:
