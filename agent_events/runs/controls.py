@@ -65,8 +65,9 @@ class Controls:
                 loose_ends.missing_results(session, answers, self._client_tools, self._repeatable)
             ):
                 life.accept(result, None)
-        # An answer is used once. Only the approval of a call that is to run again still holds.
-        life.opening.answers = [each for each in answers if each[0].call_id in session.current.unanswered]
+        # An answer holds only for what is to run again: a call, or an agent that has no memory of its own.
+        again = {*session.current.unanswered, *([None] if how == "from_history" else [])}
+        life.opening.answers = [each for each in answers if each[0].call_id in again]
         life.state.start_over()
         await life.flush()
 

@@ -34,6 +34,9 @@ class PartlyStored(dict[str, Any]):
     def get(self, key: str, default: Any = None) -> Any:
         return available(super().get(key, default))
 
+    def pop(self, key: str, *default: Any) -> Any:
+        return available(super().pop(key, *default))
+
     def __iter__(self) -> Iterator[str]:
         return super().__iter__()  # with this overridden, `dict(props)` and `**props` use `__getitem__`
 

@@ -1,6 +1,7 @@
 """Takes the jobs that are due from the database, fairly among owners, and does each in a task of its own."""
 
 import asyncio
+import heapq
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -131,13 +132,14 @@ class Scheduler:
         def rank(backlog: Backlog) -> tuple[float, ...]:
             return busy[backlog.owner], self._served_at.get((name, backlog.owner), 0), backlog.due_since
 
-        for _ in range(min(kind.most - busy.total(), _JOBS_AT_A_TIME)):
-            fitting = (
-                each
-                for each in backlogs
-                if each.kind == name and (each.owner is None or busy[each.owner] < kind.most_for_an_owner)
-            )
-            if chosen := min(fitting, key=rank, default=None):
+        def fits(backlog: Backlog) -> bool:
+            has_room = backlog.owner is None or busy[backlog.owner] < kind.most_for_an_owner
+            return backlog.kind == name and has_room
+
+        room = min(kind.most - busy.total(), _JOBS_AT_A_TIME)
+        first = heapq.nsmallest(room, filter(fits, backlogs), key=rank)  # of what may be thousands of owners
+        for _ in range(room):
+            if chosen := min(filter(fits, first), key=rank, default=None):
                 shares[chosen] += 1
                 busy[chosen.owner] += 1
         return shares

@@ -19,7 +19,7 @@ from agent_events.service.bounds import check_ids
 from agent_events.service.continuations import NO_CONTEXT
 from agent_events.service.following import RunEvents
 from agent_events.service.permission import Action
-from agent_events.service.records import Thread
+from agent_events.service.records import ASIDE_PREFIX, Thread
 
 
 class MustWait(ConflictError):
@@ -126,8 +126,9 @@ def new_run(
     settings = transformed_request(
         audience.filters, request if is_conversation else request.model_copy(update={"messages": ()})
     )
-    # On a provider's route the client has the history, and sends its request again by itself.
-    continuation = None if is_conversation else service.runner.continuations.write(settings, context)
+    # A provider's client sends its request again by itself, and nobody could follow a run on the side.
+    stays_here = is_conversation or thread.id.startswith(ASIDE_PREFIX)
+    continuation = None if stays_here else service.runner.continuations.write(settings, context)
     return service.bus.run(
         thread.id,
         given,

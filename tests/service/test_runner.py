@@ -6,7 +6,7 @@ import pytest
 from a2a import types as a2a
 
 from agent_events import AgentError
-from agent_events.events import RunEnd, RunStart
+from agent_events.events import Answer, Interrupt, RunEnd, RunStart
 from agent_events.runs.loose_ends import UNKNOWN_FATE
 from agent_events.server import Caller, Upstream
 from tests.storage.tools import collect, eventually, sql
@@ -41,11 +41,18 @@ async def assert_one_run(store, outcome="completed", attempt=2):
 @also_through_pgbouncer
 async def test_a_client_that_stays_through_a_deploy_gets_one_whole_run(worker):
     clerk, asked = Clerk(), user("Hi")
-    old, hold = await worker(clerk, drain_seconds=4), clerk.hold("tool")
+    old, hold = await worker(clerk, drain_seconds=60), clerk.hold("tool")
+    runner, halves = old.app._service.runner, asyncio.Queue()
+
+    async def skip_first_half(seconds):
+        del runner._wait_for_runs
+        halves.put_nowait(seconds)
+
+    runner._wait_for_runs = skip_first_half
     async with old.stream("POST", "/ag-ui", json=run_input(asked)) as response:
         await hold.wait()
         new, draining = await worker(clerk), old.drain()
-        await asyncio.sleep(2.1)
+        assert 20 < await halves.get() <= 30
         hold.release()
         body = await response.aread()
     await draining
@@ -149,9 +156,10 @@ async def test_a_client_is_told_to_reconnect_when_the_worker_goes(worker):
 @pytest.mark.parametrize("who_leaves", ["client", "worker"])
 async def test_after_a_hand_over_only_a_client_that_leaves_stops_its_run(worker, database, who_leaves):
     clerk = Clerk()
-    old, hold = await worker(clerk, on_disconnect="cancel", drain_seconds=2), clerk.hold("tool")
+    old, hold = await worker(clerk, on_disconnect="cancel"), clerk.hold("tool")
     async with old.stream("POST", "/ag-ui", json=run_input()) as response:
         await hold.wait()
+        await old.app._service.scheduler.retire("advance")
         old.app._service.runner._is_handing_over = True
         hold.release()
         await eventually(lambda: sql(database, "SELECT 1 FROM runs WHERE lease IS NULL"))
@@ -212,6 +220,38 @@ async def test_a_function_agent_is_called_again_only_if_it_is_repeatable(worker,
     run = await assert_one_run(new.store, *(("completed", 2) if is_named else ("failed", 1)))
     assert run.error_code == (None if is_named else "worker_lost")
     assert histories == [["Hi"], ["Hi", "Attempt 1"]][: 1 + is_named]
+
+
+@mostly_on_sqlite
+async def test_a_function_agent_that_is_called_again_gets_its_answer_again(worker):
+    began, heard = asyncio.Event(), []
+
+    async def agent(run):
+        if run.input:
+            return await run.pause(Interrupt(interrupt_id="q", reason="input"))
+        heard.append([answer.payload for _, answer in run.answers])
+        began.set()
+        await asyncio.sleep(60 * (run.attempt == 1))
+
+    old = await worker(agent, repeatable=["default"])
+    await old.app.submit("t", "Hi")
+    await ended(old.store)
+    await old.app.submit("t", Answer(interrupt_id="q", payload="Paris"))
+    await began.wait()
+    await old.drain()
+    await ended((await worker(agent, repeatable=["default"])).store, 2)
+    assert heard == [["Paris"]] * 2
+
+
+@mostly_on_sqlite
+async def test_a_run_for_suggestions_goes_with_its_worker(worker, database):
+    clerk = Clerk()
+    old, hold = await worker(clerk), clerk.hold("turn")
+    async with old.stream("POST", "/copilotkit/agent/default/suggest", json=run_input()) as response:
+        await hold.wait()
+        await old.drain()
+        assert events_in(await response.aread())[-1]["code"] == "worker_lost"
+    assert await sql(database, "SELECT id FROM sessions") == []
 
 
 @mostly_on_sqlite
@@ -281,11 +321,12 @@ async def test_context_and_props_come_back_only_by_their_settings(worker, databa
         await old.drain()
     await assert_one_run((await worker(clerk, **settings)).store)
     run = clerk.runs[-1]
-    for read in (lambda: run.context, lambda: run.props.get("token"), lambda: dict(run.props)):
+    reads = (lambda: run.props.get("token"), lambda: dict(run.props), lambda: run.props.pop("token"))
+    for read in (lambda: run.context, *reads):
         try:
             seen.append(read())
         except AgentError as error:
             seen.append(next(flag for flag in ("--restore", "--keep-props") if flag in str(error)))
-    assert seen == ["for ann" if is_set_up else "--restore", "--keep-props", "--keep-props"]
+    assert seen == ["for ann" if is_set_up else "--restore", *["--keep-props"] * 3]
     assert (run.props["plan"], "SECRET" in stored) == ("gold", False)
     assert await sql(database, "SELECT continuation FROM runs") == [(None,)]
