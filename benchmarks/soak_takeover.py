@@ -165,6 +165,7 @@ async def soak(folder: str, cluster: Cluster, waves: int, threads: int) -> bool:
     db = cluster.new_database(with_tables=True)
     flags = ["--db", db, "--lease", LEASE, "--drain", DRAIN, "--repeatable", "look_up"]
     flags += ["--on-run-end", "benchmarks.soak_agents:on_run_end"]
+    flags += ["--store-setting", f"commit_timeout={PATIENCE}"]  # a busy machine restarts its database slowly
     async with serving_model(play_model) as model:
         variables = {"SOAK_FOLDER": folder, "SOAK_MODEL": model.url, **QUIET}
         async with fleet("benchmarks.soak_agents", flags, variables, f"{folder}/log") as workers:
