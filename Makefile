@@ -44,7 +44,7 @@ test-frameworks-lowest: PINS = $(shell grep -F '= ["agent-events[server]", ' pyp
 test-frameworks-lowest test-frameworks-newest: | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-$@
 	$(UV) pip install --quiet --no-compile-bytecode --python .venv-$@ -e '.[langgraph,pydantic-ai,openai-agents,google-adk]' --group frameworks $(PINS)
-	.venv-$@/bin/python -m pytest -q tests/frameworks/*/test_parity.py tests/frameworks/test_approvals.py tests/frameworks/test_every_step.py
+	.venv-$@/bin/python -m pytest -q tests/frameworks/*/test_parity.py $(addprefix tests/frameworks/test_,approvals.py every_step.py guardrails.py)
 
 # The guide to a framework that has no adapter.
 test-other-frameworks: $(NODE_MODULES) | $(UV)

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from agent_events.core.ids import new_id
 from tests.frameworks.shop import Shop
 from tests.frameworks.strict_model import strict_model
+from tests.frameworks.thread import database_in
 from tests.support.node import ask
 from tests.support.serving import serving
 
@@ -99,6 +100,7 @@ def answer(interrupt, payload):
 @asynccontextmanager
 async def chatting(make_app, folder):
     """Gives a chat with the app that `make_app(shop)` returns, which must answer at /ag-ui."""
+    await database_in(folder)
     async with strict_model() as model:
         chat = Chat(model, Shop(model.url, folder), make_app)
         try:

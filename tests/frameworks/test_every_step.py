@@ -11,7 +11,7 @@ from agent_events.storage import Store
 from tests.frameworks.bills import BUILDERS, CALLS, POINTS, TURNS, Clerk
 from tests.frameworks.shop import Shop, adapted
 from tests.frameworks.strict_model import call, strict_model, text_of
-from tests.frameworks.thread import served
+from tests.frameworks.thread import database_in, served
 
 
 async def until(has_happened):
@@ -62,7 +62,7 @@ async def test_no_tool_runs_twice_and_no_result_is_forgotten(name, point, fault,
 
 @pytest.fixture
 async def bus(tmp_path):
-    async with Store(tmp_path / "sessions.db") as store, EventBus(store) as bus:
+    async with Store(await database_in(tmp_path)) as store, EventBus(store) as bus:
         yield bus
 
 

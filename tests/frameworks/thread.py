@@ -8,6 +8,7 @@ import httpx
 
 from agent_events.core.ids import new_id
 from agent_events.server import App
+from agent_events.storage import Store
 from tests.support.serving import serving
 
 
@@ -98,10 +99,26 @@ class Thread:
         return (await self.http.get(f"/ag-ui/threads/{self.id}/messages")).json()["messages"]
 
 
+_empty_database = bytearray()
+
+
+async def database_in(folder):
+    """Returns the path of the folder's database. A new one is a copy, since to migrate takes half a test."""
+    path = folder / "sessions.db"
+    if not (path.exists() or _empty_database):
+        async with Store(path):
+            pass
+        _empty_database.extend(path.read_bytes())
+    elif not path.exists():
+        path.write_bytes(_empty_database)
+    return path
+
+
 @asynccontextmanager
 async def served(make_agent, folder, **options):
     """Gives a thread with the agent that `make_agent()` returns. `options` are those of `App`."""
-    thread = Thread(lambda: App(make_agent(), folder / "sessions.db", **options))
+    database = await database_in(folder)
+    thread = Thread(lambda: App(make_agent(), database, **options))
     try:
         await thread.restart()
         yield thread

@@ -14,17 +14,17 @@ from agent_events.agents import GoogleAdkAgent
 from agent_events.events import Answer
 from agent_events.storage import Store
 from tests.frameworks.google_adk.support import SHAPES, Model, once
-from tests.frameworks.thread import served
+from tests.frameworks.thread import database_in, served
 
 
 class Workers:
     """Runs one message on a worker that is lost, and then on a second."""
 
     def __init__(self, build, folder):
-        self._build, self._path = build, folder / "sessions.db"
+        self._build, self._folder = build, folder
 
     async def _work(self, *given, attempt=1, repeatable=(), step=None):
-        async with Store(self._path) as store, EventBus(store) as bus:
+        async with Store(await database_in(self._folder)) as store, EventBus(store) as bus:
             self.run = run = bus.run("thread", *given)
             run.attempt, run.repeatable = attempt, frozenset(repeatable)
             run.step_hooks += [step] if step else []
