@@ -16,7 +16,7 @@ async def test_the_page_for_frameworks_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_BASE_URL", serve())
     monkeypatch.setenv("OPENAI_API_KEY", "none")
     names = {"get_weather": get_weather}
-    for block in code_blocks("docs/frameworks.md"):
+    for block in code_blocks("docs/wrapping.md"):
         await run_block(block, names)
     assert "RUN_FINISHED" in capsys.readouterr().out
     async with Store("sessions.db") as store:
@@ -25,5 +25,5 @@ async def test_the_page_for_frameworks_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_the_tool_loop_has_at_most_fifteen_lines():
-    (loop,) = (block for block in code_blocks("docs/frameworks.md") if "call_tool" in block)
+    (loop,) = (block for block in code_blocks("docs/wrapping.md") if "call_tool" in block)
     assert len(loop.splitlines()) <= 15

@@ -20,10 +20,10 @@ from tests.support.serving import server_process
 def test_a_database_of_the_first_release_is_migrated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "tests/released/0.1/sessions.db", tmp_path)
-    [arguments] = arguments_of("docs/upgrading.md")
+    [arguments] = arguments_of("CHANGELOG.md")
     command(*arguments)
     with closing(sqlite3.connect("sessions.db")) as db:
-        assert db.execute("SELECT version_num FROM agent_events_version").fetchall() == [("0002",)]
+        assert db.execute("SELECT version_num FROM agent_events_version").fetchall() == [("0003",)]
 
 
 def test_a_capture_is_translated_and_stored(tmp_path, monkeypatch):

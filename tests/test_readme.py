@@ -8,10 +8,11 @@ from typer.main import get_command
 from agent_events.cli.app import app
 from tests.support.examples import ROOT, commands
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [ROOT / "README.md", *MANUAL]
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 OTHER_PROGRAMS_FLAGS = {"--quick", "--format", "--incremental-streaming-output", "--seconds", "--factory"}
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 
 
 def prose(page):
@@ -40,7 +41,7 @@ def test_the_readme_begins_with_the_commands_that_ci_runs():
 
 def test_the_readme_lists_every_page():
     manual = prose(ROOT / "README.md").partition("## The manual")[2]
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in manual] == []
+    assert [page.name for page in MANUAL if f"(docs/{page.name})" not in manual] == []
 
 
 @each_page

@@ -59,7 +59,7 @@ async def test_the_providers_own_turns_are_published(framework, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", url := model_url(ASKING, cut))
     monkeypatch.setenv("OPENAI_API_KEY", "none")
     names = {"tap": tap}
-    await run_block(code_blocks("docs/frameworks.md")[-1], names)
+    await run_block(code_blocks("docs/wrapping.md")[-1], names)
     run = EventBus().run()
     events = run.subscribe()
     async with run:
