@@ -14,6 +14,7 @@ QUICK_ARGUMENTS = {
     "scaling": ("--quick",),
     "imports": (),
     "storage": ("--turns", "10000", "100000"),
+    "search": ("10000", "100000"),
     "files": ("30",),
     "a2a_turn": (),
     "long_thread": (),

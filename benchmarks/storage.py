@@ -15,47 +15,21 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-import sqlalchemy as sa
-
 from agent_events import EventBus, LlmResponse
 from agent_events.core.ids import new_id
-from agent_events.events import Timing, Usage
 from agent_events.parts import Text
 from agent_events.server.process.gc_tuning import collect_garbage
 from agent_events.storage import Store
-from agent_events.storage.db.database import Database
-from agent_events.storage.db.targets import database_for
-from agent_events.storage.settings import Settings
+from benchmarks.filling import converse, grown
 from tests.support import postgres
 
 CONCURRENT_RUNS = 200
-SEED_SESSIONS, TURNS_A_SESSION = 100, 10
 TEXT = "Some words of an answer. " * 8
 CHAT_ANSWER = {
     "model": "model",
     "choices": [{"message": {"role": "assistant", "content": TEXT}, "finish_reason": "stop"}],
     "usage": {"prompt_tokens": 100, "completion_tokens": 50},
 }
-
-
-def final() -> LlmResponse:
-    return LlmResponse(
-        response_id=f"resp_{new_id()}",
-        message_id=new_id(),
-        partial=False,
-        model="model",
-        parts=(Text(text=TEXT),),
-        finish_reason="stop",
-        usage=Usage(input_tokens=100, output_tokens=50),
-        timing=Timing(time_to_first_text=0.2, duration=1),
-    )
-
-
-async def converse(bus: EventBus, session_id: str, runs: int, turns: int) -> None:
-    for _ in range(runs):
-        async with bus.run(session_id, "A question?", owner="owner") as run:
-            for _ in range(turns):
-                await run.publish(final())
 
 
 async def median_ms(work: Callable[[], Awaitable[object]]) -> float:
@@ -71,10 +45,12 @@ async def throughput(target: str, _sizes: list[int]) -> None:
     for runs, turns in ((2, 10), (10, 1)):
         rates = []
         async with Store(target) as store:
-            await converse(EventBus(store), new_id(), 1, 1)  # loads the prices
+            await converse(EventBus(store), new_id(), [TEXT])  # loads the prices
             for bus in (EventBus(store), EventBus()):
                 started, cpu = time.perf_counter(), time.process_time()
-                await asyncio.gather(*(converse(bus, new_id(), runs, turns) for _ in range(CONCURRENT_RUNS)))
+                await asyncio.gather(
+                    *(converse(bus, new_id(), [TEXT] * turns, runs) for _ in range(CONCURRENT_RUNS))
+                )
                 total = CONCURRENT_RUNS * runs * turns
                 rates.append(
                     (total / (time.perf_counter() - started), (time.process_time() - cpu) / total * 1e6)
@@ -130,41 +106,17 @@ async def session_length(target: str, _sizes: list[int]) -> None:
     async with Store(target) as store:
         bus, times = EventBus(store), []
         for length in (100, 1000):
-            await converse(bus, str(length), 1, length)
-            times.append(await median_ms(partial(converse, bus, str(length), 1, 1)))
+            await converse(bus, str(length), [TEXT] * length)
+            times.append(await median_ms(partial(converse, bus, str(length), [TEXT])))
     short, long = times
     print(f"  a run after 100 turns: {short:.1f} ms; after 1,000: {long:.1f} ms ({long / short:.2f}x)")
 
 
-def copy_seed(connection: sa.Connection, database: Database, copies: range) -> None:
-    """Multiplies the seed sessions inside the database, under new ids."""
-    tables = database.tables
-    for table in (tables.sessions, tables.runs, tables.messages, tables.events):
-        session_id = table.c.id if table is tables.sessions else table.c.session_id
-        prefix = sa.bindparam("prefix", type_=sa.Text)
-        renamed = ("id", "session_id", "run_id", "response_id", "lease")
-        columns = [prefix + column if column.name in renamed else column for column in table.c]
-        seed = sa.select(*columns).where(session_id.between("seed", "seee"))
-        insert = table.insert().from_select(table.c.keys(), seed)
-        connection.execute(insert, [{"prefix": f"{number:04}-"} for number in copies])
-    if not database.is_sqlite:
-        connection.execute(sa.text("ANALYZE"))
-
-
 async def scale(target: str, sizes: list[int]) -> None:
-    database = database_for(target, Settings(lease=600))
-    await database.open()
-    async with Store(target) as store:
-        bus = EventBus(store)
-        await asyncio.gather(*(converse(bus, f"seed{n}", 1, TURNS_A_SESSION) for n in range(SEED_SESSIONS)))
-    copies, results = 1, []
-    for size in sizes:
-        wanted = size // (SEED_SESSIONS * TURNS_A_SESSION)
-        await database.write(partial(copy_seed, database=database, copies=range(copies, wanted)))
-        copies = wanted
+    results = []
+    async for _ in grown(target, sizes):
         async with Store(target, read_only=True) as store:
             results.append(await query_costs(store))
-    await database.close()
     print(f"  {'turns':32}{sizes[0]:>10,}{sizes[1]:>11,}")
     for name, small in results[0].items():
         print(f"  {name:32}{small:10.2f}{results[1][name]:11.2f}  ({results[1][name] / small:.2f}x)")
@@ -207,19 +159,25 @@ def main() -> None:
     )
     arguments = parser.parse_args()
 
-    def run_all(title: str, new_database: Callable[[], str]) -> None:
-        print(title)
+    def run_all(new_database: Callable[[], str]) -> None:
         for name in arguments.only or BENCHMARKS:
             asyncio.run(BENCHMARKS[name](new_database(), arguments.turns))
 
+    on_each_database(run_all)
+
+
+def on_each_database(run: Callable[[Callable[[], str]], None]) -> None:
+    """Calls `run` for each kind of database, with a function that makes an empty one."""
+    print("SQLite")
     with tempfile.TemporaryDirectory() as folder:
-        run_all("SQLite", lambda: str(Path(folder, f"{new_id()}.db")))
+        run(lambda: str(Path(folder, f"{new_id()}.db")))
     if postgres.programs() is None:
         print("PostgreSQL is not installed.")
         return
+    print("PostgreSQL")
     cluster = postgres.Cluster()
     try:
-        run_all("PostgreSQL", cluster.new_database)
+        run(cluster.new_database)
     finally:
         cluster.remove()
 
