@@ -55,6 +55,14 @@ def test_a_thread_is_managed(database_in_environment):
     assert printed("sessions", "list", "--feedback", "any") == []
 
 
+def test_a_search_shows_its_match(database_in_environment):
+    fill(database_in_environment, lambda bus: say(bus, "s", final("Crème\nbrûlée!", message_id="m")))
+    for listing in ("list", "runs"):
+        assert lines("sessions", listing, "--search", "creme bru")[1].endswith(" m Crème brûlée!")
+    assert printed("sessions", "list", "--text", "creme")[0]["match"]["end"] == 5
+    assert "EXCERPT" not in command("sessions", "list").stdout
+
+
 def test_cost_and_usage_are_known_or_unknown_but_never_zero(database_in_environment, tmp_path):
     async def spend(bus):
         await say(bus, "1", final(model="own", usage=Usage(input_tokens=500, output_tokens=100)), owner="ann")

@@ -295,7 +295,10 @@ async def test_prune_and_delete_leave_no_rows_and_spare_live_runs(store, bus, da
             await store.delete("live")
     await store.delete("live")
     await store.delete("kept")
-    for table in Tables("").runs.metadata.tables.keys() - {"agent_events_version"}:
+    kept = {"agent_events_version", "file_settings", "ledger"} | (
+        {"search_index"} if "://" in database else set()
+    )
+    for table in Tables("").runs.metadata.tables.keys() - kept:
         assert await sql(database, f"SELECT * FROM {table}") == []
 
 
@@ -310,5 +313,6 @@ async def test_the_documented_sql_runs_and_finds_rows(bus, database):
 
 def test_every_column_is_documented():
     sections = dict(re.findall(r"## `(\w+)`\n(.*?)(?=\n## )", SCHEMA_PAGE, re.DOTALL))
+    sections |= re.findall(r"\| `(\w+)` (.*)", SCHEMA_PAGE.partition("## The tables of files")[2])
     for name, table in Tables("").runs.metadata.tables.items():
         assert [column.name for column in table.c if f"`{column.name}`" not in sections[name]] == []

@@ -16,6 +16,7 @@ from agent_events.storage.search import index
 from agent_events.storage.search.grams import UNLISTED, grams
 from agent_events.storage.search.text import excerpt, fold
 from tests.storage.tools import collect, final, say, sql
+from tests.support.released import SERVED, restored
 
 WORD = "zanzibar"
 # Each is a text, a term, and what that matches in the text's own spelling.
@@ -104,6 +105,15 @@ async def test_titles_and_comments_are_found_until_they_change_and_after_an_impo
             assert [await found(each, term) for term in ("old", "hello", "hello tres")] == [[], ["s"], []]
     await store.set_feedback("s", turn.message_id, None)
     assert await found(store, "impoli") == []
+
+
+async def test_the_migration_lists_every_message_of_an_earlier_release_and_of_its_forks(database):
+    async with Store(await restored(SERVED, database)) as store:
+        messages = await sql(database, "SELECT session_id, seq, text FROM messages WHERE text != ''")
+        texts = await sql(database, "SELECT session_id, seq FROM search_texts WHERE seq > 0")
+        assert sorted(texts) == sorted(message[:2] for message in messages)
+        session_id, _, text = max(messages, key=lambda message: len(message[2]))
+        assert session_id in await found(store, text[:40])
 
 
 async def test_a_common_term_gives_the_same_pages_without_the_index(store, bus, monkeypatch):
