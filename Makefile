@@ -8,15 +8,17 @@ RUN := $(UV) run --locked
 RUN_FRAMEWORKS := UV_PROJECT_ENVIRONMENT=.venv-frameworks $(RUN) --no-compile-bytecode --no-default-groups --group frameworks
 NODE_MODULES := tests/js/node_modules/.package-lock.json
 WEB_BUNDLE := examples/web/public/bundle.js
+WORKSPACE := node_modules/.package-lock.json
+CLIENT := client/dist/index.js
 KITS_BUNDLE := examples/kits/public/dist/use-chat.js
 LOCAL_MODEL ?= .cache/local-model
 NEWEST_PYTHON ?= 3.14
 PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/other_frameworks --ignore tests/kits --ignore tests/local_model
 FUZZ_SECONDS ?= 320
 
-.PHONY: demo test test-all lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-other-frameworks test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
+.PHONY: demo test test-all lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-other-frameworks test-client test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
 
-demo: $(NODE_MODULES) $(WEB_BUNDLE) | $(UV)
+demo: $(NODE_MODULES) $(KITS_BUNDLE) | $(UV)
 	@UV_PROJECT_ENVIRONMENT=.venv-demo $(RUN) --quiet --no-compile-bytecode --no-default-groups --group demo python examples/demo.py
 
 test: $(NODE_MODULES) | $(UV)
@@ -51,6 +53,10 @@ test-other-frameworks: $(NODE_MODULES) | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-$@
 	$(UV) pip install --quiet --no-compile-bytecode --python .venv-$@ -e '.[server]' 'strands-agents[openai]==1.70.*' 'ag-ui-strands==1.0.*' pytest pytest-asyncio pytest-timeout hypothesis anthropic
 	.venv-$@/bin/python -m pytest -q tests/other_frameworks
+
+# Building the npm package checks its types.
+test-client: $(CLIENT)
+	cd client && npm run --silent lint && npm test --silent
 
 # It needs Chromium.
 test-kits: $(NODE_MODULES) $(WEB_BUNDLE) $(KITS_BUNDLE) | $(UV)
@@ -93,8 +99,14 @@ fuzz: | $(UV)
 $(NODE_MODULES): tests/js/package-lock.json
 	cd tests/js && npm ci --silent --ignore-scripts
 
-$(KITS_BUNDLE): $(wildcard examples/kits/*.js*)
-	cd examples/kits && npm ci --silent --ignore-scripts && npm run --silent build
+$(WORKSPACE): package-lock.json
+	npm ci --silent --ignore-scripts
+
+$(CLIENT): $(WORKSPACE) client/tsconfig.json $(wildcard client/src/*)
+	cd client && npm run --silent build
+
+$(KITS_BUNDLE): $(CLIENT) $(wildcard examples/kits/*.js*)
+	cd examples/kits && npm run --silent build
 
 $(WEB_BUNDLE): $(wildcard examples/web/*.js*)
 	cd examples/web && npm ci --silent --ignore-scripts && npm run --silent build
