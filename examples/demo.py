@@ -12,6 +12,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import webbrowser
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
@@ -24,9 +25,9 @@ from rich.console import Console
 from rich.table import Table
 
 from agent_events.translators.history import read_request
+from examples.kits.app import create_app
 from examples.replayed_model import QUESTION, ask_then_answer, get_weather, serve
 from examples.web.agent import script_for
-from examples.web.app import create_app
 
 OFFICIAL_CLIENT = Path(__file__).parents[1] / "tests/js/agui_judge.mjs"
 console = Console(highlight=False)
@@ -119,9 +120,14 @@ async def main(db):
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             console.print("On a terminal, the demo now stays up and serves a chat page.")
             return
-        console.print(f"Go on with this thread:  {url}/?thread=demo")
+        page = f"{url}/use-chat.html?thread=demo"
+        console.print(f"Go on with this thread:  {page}")
+        console.print(f"The other chat kits:     {url}/")
         console.print(f"See it in the console:   {url}/agent/")
         console.print("Try a reload in mid-answer, or a second tab. Ctrl-C ends the demo.")
+        # With no display, a text browser would take over the terminal.
+        if sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+            await asyncio.to_thread(webbrowser.open, page)
         await serving
 
 

@@ -6,5 +6,5 @@ from examples.web import agent as scripted
 from examples.web import app as web
 
 
-def create_app(db="kits-example.db", agent=scripted.agent):
-    return web.create_app(db, agent, pages=Path(__file__).with_name("public"))
+def create_app(db="kits-example.db", agent=scripted.agent, **settings):
+    return web.create_app(db, agent, pages=Path(__file__).with_name("public"), **settings)

@@ -1,100 +1,55 @@
-// The AI SDK's `useChat`, on its default transport.
-import { useChat } from "@ai-sdk/react";
-import {
-  DefaultChatTransport,
-  getToolName,
-  isToolUIPart,
-  lastAssistantMessageIsCompleteWithApprovalResponses,
-  lastAssistantMessageIsCompleteWithToolCalls,
-} from "ai";
-import { useEffect } from "react";
+// The AI SDK's `useChat`, with uploads, ratings, and a queue for messages that are sent during an answer.
+import { describeEnding } from "agent-events-client";
+import { useAgentChat } from "agent-events-client/use-chat";
+import { getToolName, isToolUIPart } from "ai";
 import { createRoot } from "react-dom/client";
-import { Approval, Call, PLACEHOLDER } from "./parts.jsx";
-import { accentTool, isNewThread, setAccent, threadId } from "./shared.js";
-
-const api = "/agent/vercel-ai";
-const threadUrl = `${api}/${encodeURIComponent(threadId)}`;
-const transport = new DefaultChatTransport({ api, body: { tools: [accentTool] } });
+import { accentTool, Call, client, Open, PLACEHOLDER, Threads, useAccent, useThreadId } from "./parts.jsx";
 
 function Page() {
-  const chat = useChat({
-    id: threadId,
-    transport,
-    onToolCall: ({ toolCall }) => runTool(toolCall.toolName, toolCall),
-    sendAutomaticallyWhen: (options) =>
-      lastAssistantMessageIsCompleteWithToolCalls(options) ||
-      lastAssistantMessageIsCompleteWithApprovalResponses(options),
-    // The server sends this when another tab has added to the thread.
-    onData: ({ type, data }) => type === "data-messages-snapshot" && chat.setMessages(data),
-  });
-
-  function runTool(tool, { toolCallId, input }) {
-    if (tool === accentTool.name) chat.addToolOutput({ tool, toolCallId, output: setAccent(input) });
-  }
-
-  async function restore() {
-    const response = await fetch(`${threadUrl}/messages`);
-    if (!response.ok) return;
-    const { messages, running } = await response.json();
-    chat.setMessages(messages);
-    // Naming the message gets it whole even if its run ends between the two requests.
-    if (running) return chat.resumeStream({ headers: { "x-message-id": messages.at(-1).id } });
-    const waiting = messages.at(-1)?.parts.filter(({ state }) => state === "input-available") ?? [];
-    for (const part of waiting) runTool(getToolName(part), part);
-  }
-  useEffect(() => void (isNewThread || restore()), []);
-
-  function send(event) {
-    event.preventDefault();
-    const { question } = event.target.elements;
-    if (question.value.trim() && !isBusy) chat.sendMessage({ text: question.value });
-    if (!isBusy) question.value = "";
-  }
-
-  const isBusy = chat.status === "submitted" || chat.status === "streaming";
+  const [threadId, setThreadId] = useThreadId();
+  const { messages, stop, regenerate, thread } = useAgentChat({ client, threadId, tools: [accentTool], onBusy: "queue" });
+  useAccent(thread);
   return (
-    <main>
-      <div className="messages">
-        <div>
-          {chat.messages.map(({ id, role, parts, metadata }) => (
-            <div key={id} className={`message ${role}`}>
-              {parts.map((part, index) => (
-                <Part key={index} part={part} onAnswer={chat.addToolApprovalResponse} />
-              ))}
-              {metadata?.outcome === "cancelled" && <small>Stopped.</small>}
-              {metadata?.error && <small>{metadata.error.message}</small>}
-            </div>
-          ))}
+    <>
+      <Threads current={threadId} onChoose={setThreadId} />
+      <main>
+        <div className="messages">
+          <div>
+            {messages.map(({ id, role, parts, metadata }) => (
+              <div key={id} className={`message ${role}`}>
+                {parts.map((part, index) => <Part key={index} part={part} />)}
+                {metadata?.outcome && <small>{describeEnding(metadata)}</small>}
+                {role === "assistant" && !thread.isRunning && (
+                  <>
+                    <button className="action" onClick={() => regenerate({ messageId: id })}>Regenerate</button>
+                    <button className="action" aria-pressed={thread.ratings[id] === 1} onClick={() => thread.rate(id, 1)}>Good</button>
+                  </>
+                )}
+              </div>
+            ))}
+          </div>
         </div>
-      </div>
-      {chat.error && <button onClick={() => (chat.clearError(), restore())}>Something went wrong. Load the thread again</button>}
-      <form onSubmit={send}>
-        <input name="question" aria-label="Message" autoComplete="off" placeholder={PLACEHOLDER} />
-        {/* `chat.stop()` only closes the connection, and a run outlives that. */}
-        <button type="button" disabled={!isBusy} onClick={() => fetch(`${threadUrl}/cancel`, { method: "POST" })}>
-          Stop
-        </button>
-        <button disabled={isBusy}>Send</button>
-      </form>
-    </main>
+        <Open thread={thread} />
+        {thread.attachments.map(({ id, name, progress }) => (
+          <button key={id} className="action" onClick={() => thread.detach(id)}>
+            {name} <progress value={progress} /> ×
+          </button>
+        ))}
+        <form onSubmit={(event) => (event.preventDefault(), thread.submit())}>
+          <input aria-label="Message" placeholder={PLACEHOLDER} value={thread.draft} onChange={(event) => thread.setDraft(event.target.value)} />
+          <input type="file" aria-label="Attach" value="" onChange={(event) => thread.attach(event.target.files[0])} />
+          <button type="button" disabled={!thread.isRunning} onClick={stop}>Stop</button>
+          <button>Send</button>
+        </form>
+      </main>
+    </>
   );
 }
 
-function Part({ part, onAnswer }) {
+function Part({ part }) {
   if (part.type === "text") return <p>{part.text}</p>;
-  if (!isToolUIPart(part)) return null;
-  const output = part.state === "output-denied" ? "Denied." : (part.output ?? part.errorText);
-  return (
-    <>
-      <Call name={getToolName(part)} input={part.input} output={output} />
-      {part.state === "approval-requested" && (
-        <Approval
-          question={part.approval.requestReason}
-          onAnswer={(approved) => onAnswer({ id: part.approval.id, approved })}
-        />
-      )}
-    </>
-  );
+  if (part.type === "file") return <a href={part.url}>{part.filename}</a>;
+  return isToolUIPart(part) && <Call name={getToolName(part)} input={part.input} output={part.output ?? part.errorText} />;
 }
 
 createRoot(document.getElementById("root")).render(<Page />);

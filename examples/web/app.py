@@ -12,7 +12,7 @@ from examples.web import agent as scripted
 PAGES = Path(__file__).with_name("public")
 
 
-def create_app(db="web-example.db", agent=scripted.agent, pages=PAGES):
-    served = App(agent, db)
+def create_app(db="web-example.db", agent=scripted.agent, pages=PAGES, **settings):
+    served = App(agent, db, **settings)
     routes = [Mount("/agent", served), Mount("/", StaticFiles(directory=pages, html=True))]
     return Starlette(routes=routes, lifespan=served.lifespan)

@@ -9,8 +9,9 @@ const [executablePath, options] = process.argv.slice(2);
 const flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"];
 const browser = await chromium.launch({ executablePath, args: flags });
 
-async function newPage() {
-  const page = await browser.newPage(JSON.parse(options));
+async function newPage(sharedContext) {
+  const context = sharedContext ?? (await browser.newContext(JSON.parse(options)));
+  const page = await context.newPage();
   page.setDefaultTimeout(TIMEOUT);
 
   const errors = [];
@@ -34,7 +35,15 @@ async function newPage() {
   return {
     open: async (url) => (await page.goto(url)).status(),
     reload: async () => (await page.reload()).status(),
-    close: () => page.close(),
+    close: () => (context.pages().length > 1 ? page.close() : context.close()),
+    tab: async (id) => void (pages[id] = await newPage(context)),
+    keys: async (...keys) => {
+      for (const key of keys) await page.keyboard.press(key);
+    },
+    choose: async (selector, path) => {
+      const [chooser] = await Promise.all([page.waitForEvent("filechooser"), page.click(selector)]);
+      await chooser.setFiles(path);
+    },
     evaluate: (expression) => page.evaluate(expression),
     texts: (selector) => page.locator(selector).allTextContents(),
     click: (selector, clickCount) => page.click(selector, { clickCount }),

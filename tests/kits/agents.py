@@ -5,11 +5,17 @@ from functools import partial
 
 import httpx
 
+from agent_events import Store
 from agent_events.translators.history import write_request
 from examples.kits.app import create_app
 from examples.web import agent as scripted
 
 SENT = "The report was sent."
+
+
+def _app(agent, **settings):
+    """A short lease and drain let another worker take a run over soon."""
+    return create_app(Store(os.environ["DB"], lease=8), agent, drain_seconds=1, **settings)
 
 
 def on_langgraph():
@@ -25,7 +31,7 @@ def on_langgraph():
     model = ChatOpenAI(model="m", base_url=os.environ["MODEL_URL"], api_key="none")
     approval = HumanInTheLoopMiddleware({"send_report": True})
     graph = create_agent(model, [send_report], middleware=[approval], checkpointer=InMemorySaver())
-    return create_app(os.environ["DB"], graph)
+    return _app(graph)
 
 
 def on_pydantic_ai():
@@ -37,7 +43,7 @@ def on_pydantic_ai():
         return SENT
 
     model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=os.environ["MODEL_URL"], api_key="none"))
-    return create_app(os.environ["DB"], Agent(model, tools=[Tool(send_report, requires_approval=True)]))
+    return _app(Agent(model, tools=[Tool(send_report, requires_approval=True)]))
 
 
 def on_a_function():
@@ -50,4 +56,4 @@ def on_a_function():
             async for data in response.aiter_bytes():
                 yield data
 
-    return create_app(os.environ["DB"], partial(scripted.agent, model=model))
+    return _app(partial(scripted.agent, model=model), repeatable=["default"])

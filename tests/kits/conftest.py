@@ -1,41 +1,17 @@
 """The example pages in headless Chromium. `make test-kits` builds them, and runs these tests."""
 
-import asyncio
 import re
+from uuid import uuid4
 
 import pytest_asyncio
 
-from examples.web.agent import script_for
 from tests.support.browser import browser
+from tests.support.kits import ASSISTANT_UI, COPILOTKIT, USE_CHAT, HeldModel, Server, Tab
+from tests.support.model import serving_model
 
 CAUSED_ON_PURPOSE = (
     "Failed to load resource|Failed to fetch|network error|Not now|no session|before the run ended"
 )
-
-
-class HeldModel:
-    """The examples' scripted model, which a test can hold in mid-answer."""
-
-    def __init__(self):
-        self.histories = []
-        self.script_for = script_for
-        self._released = asyncio.Event()
-        self.release()
-
-    def hold(self, after_chunks=9):
-        self._held_at = after_chunks
-        self._released.clear()
-
-    def release(self):
-        self._held_at = None
-        self._released.set()
-
-    async def __call__(self, history):
-        self.histories.append(list(history))
-        for number, chunk in enumerate(self.script_for(history[-1]).chunks()):
-            if number == self._held_at:
-                await self._released.wait()
-            yield chunk
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
@@ -49,8 +25,8 @@ async def new_page(chromium, tmp_path):
     """Opens pages. In the end each leaves a screenshot, and must have no error and no request elsewhere."""
     pages = []
 
-    async def new_page(url):
-        pages.append(chromium.another())
+    async def new_page(url, beside=None):
+        pages.append(await beside.tab() if beside else chromium.another())
         await pages[-1].open(url)
         return pages[-1]
 
@@ -61,3 +37,33 @@ async def new_page(chromium, tmp_path):
         await page.close()
         assert [url for url in requests if not url.startswith(("http://127.0.0.1:", "data:", "blob:"))] == []
         assert [error for error in errors if not re.search(CAUSED_ON_PURPOSE, error)] == []
+
+
+@pytest_asyncio.fixture(
+    scope="session",
+    loop_scope="session",
+    params=[COPILOTKIT, ASSISTANT_UI, USE_CHAT],
+    ids=lambda kit: kit.name,
+)
+async def server(request, tmp_path_factory):
+    """Each kit has a server of its own, on another framework."""
+    model, database = HeldModel(), tmp_path_factory.mktemp("kits") / "kits.db"
+    async with (
+        serving_model(model.complete) as api,
+        Server(request.param, model, {"MODEL_URL": api.url, "DB": str(database)}) as server,
+    ):
+        yield server
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def open_tab(server, new_page):
+    """Opens tabs on one new thread. Each is in a browser of its own, unless it is `beside` another."""
+    thread_id = str(uuid4())
+
+    async def open_tab(beside=None):
+        url = f"{server.url}/{server.kit.name}.html?thread={thread_id}"
+        return Tab(await new_page(url, beside and beside.page), server.kit, thread_id)
+
+    yield open_tab
+    server.model.release()
+    server.model.is_down, server.is_reachable = False, True

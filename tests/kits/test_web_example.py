@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from agent_events.testing import Script
 from examples.web.agent import STORY, agent
 from examples.web.app import create_app
-from tests.kits.conftest import HeldModel
+from tests.support.kits import HeldModel
 from tests.support.serving import serving
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")

@@ -45,6 +45,12 @@ class Page:
         """Returns another page of the same browser, with cookies and storage of its own."""
         return Page(self._process)
 
+    async def tab(self):
+        """Returns another page that shares this one's cookies, storage and locks."""
+        tab = Page(self._process)
+        await self._ask("tab", tab._id)
+        return tab
+
     async def close(self):
         await self._ask("close")
 
@@ -71,6 +77,14 @@ class Page:
 
     async def press(self, selector, key):
         await self._ask("press", selector, key)
+
+    async def keys(self, *keys):
+        """Presses keys wherever the focus is."""
+        await self._ask("keys", *keys)
+
+    async def choose(self, selector, path):
+        """Clicks what opens the file dialog, and chooses a file in it."""
+        await self._ask("choose", selector, str(path))
 
     async def wait(self, expression):
         """Waits until the expression is truthy, and returns its value."""
