@@ -62,14 +62,19 @@ async def test_a_frontend_tool_runs_in_one_tab_until_that_one_closes(server, ope
     first = await in_mid_answer(server, open_tab, "Paint it green")
     second = await open_tab(beside=first)
     await second.shows("Paint it green", "for you. Text and this call", is_idle=False)
-    await second.page.evaluate("""{ const { supports } = CSS;
-        CSS.supports = (...given) => ((window.hasRun ||= given[1] === 'green'), supports(...given)); 0 }""")
-    await first.stall("init.method === 'POST'")
+    for tab in (first, second):
+        await tab.page.evaluate("""{ const { supports } = CSS;
+            CSS.supports = (key, to) => ((window.hasRun ||= to === 'green'), supports(key, to)); 0 }""")
+        await tab.stall("init.method === 'POST' && !window.mayPost && (window.isStalled = true)")
     server.model.release()
     await second.page.wait("navigator.locks.query().then(({ pending }) => pending.length === 1)")
-    assert not await second.page.evaluate("window.hasRun")
-    await first.page.open("about:blank")
-    await second.has(GREEN, 2)
+    while not (ran := [tab for tab in (first, second) if await tab.page.evaluate("window.isStalled")]):
+        await asyncio.sleep(0.05)
+    [other] = {first, second} - set(ran)
+    assert not await other.page.evaluate("(window.mayPost = true) && window.hasRun")
+    await ran[0].page.open(server.url)
+    await other.has(GREEN, 2)
+    await other.asks(0)
     assert await server.stored(first.thread_id) == ["user", "assistant", "tool", "assistant"]
 
 
