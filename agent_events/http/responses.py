@@ -27,7 +27,7 @@ def route_of(scope: Scope) -> str:
 def base_url_of(request: HTTPConnection) -> str:
     """Returns the address at which the client reached the app. The guard has checked its host."""
     host = request.headers.get("host") or request.url.netloc
-    return f"{request.scope['scheme']}://{host}{quote(request.scope.get('root_path', ''))}"
+    return f"{request.scope.get('scheme', 'http')}://{host}{quote(request.scope.get('root_path', ''))}"
 
 
 def agent_and_route(scope: Scope) -> tuple[str | None, str]:

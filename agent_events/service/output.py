@@ -92,7 +92,9 @@ class Output:
     def _note(self, event: Event) -> None:
         if type(event) is LlmResponse:
             (self._open_turns.add if event.partial else self._open_turns.discard)(event.message_id)
-        is_given = type(event) is not LlmResponse and is_input(event)
+            self._is_opening = False
+            return
+        is_given = is_input(event)
         self._is_opening = type(event) is RunStart or (self._is_opening and is_given)
         # Until its first frame, the output waits for a snapshot that has the revised or the steering message.
         self._is_outdated |= self._has_sent and (

@@ -5,10 +5,11 @@ and waits to get it back. Here the rows are a `VALUES` list on SQLite, and one a
 `RETURNING` also steps once for each row, so `update` only counts.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from functools import lru_cache, partial
+import sqlite3
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
-from operator import call, itemgetter
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,9 +20,9 @@ Row = dict[str, Any]
 """Values by column name. The rows of one statement have the same keys, and at least two."""
 
 _Columns = dict[str, Sequence[Any]]
-_Results = list[sa.CursorResult[Any]]
-_Converter = Callable[[Sequence[Any]], Sequence[Any]]
-"""Converts a whole column."""
+_Results = list[sa.CursorResult[Any] | sqlite3.Cursor]
+_Converters = list[tuple[int, Callable[[Any], Any]]]
+"""The position of each column that needs converting, with what converts one value."""
 
 _SQLITE_MAX_VALUES = 30_000
 _WITH_GIVEN = "WITH given ({columns}) AS ({rows}) "
@@ -29,7 +30,8 @@ _WITH_GIVEN = "WITH given ({columns}) AS ({rows}) "
 
 def insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], on_conflict: str = "") -> None:
     """Inserts the rows in their order. `on_conflict` is the SQL of that clause."""
-    _insert(connection, table, rows, on_conflict)
+    if rows:
+        _insert(connection, table, rows, on_conflict)
 
 
 def upsert(
@@ -56,10 +58,11 @@ def select(
 def _returned(
     connection: sa.Connection, table: sa.Table, results: _Results, names: Sequence[str]
 ) -> list[Any]:
-    if not (returned := [row for result in results for row in result.all()]):
+    if not (returned := [row for result in results for row in result.fetchall()]):
         return []
-    from_driver = _from_driver(table, tuple(names), connection.dialect)
-    return list(zip(*map(call, from_driver, zip(*returned, strict=True)), strict=True))
+    columns: list[Sequence[Any]] = list(zip(*returned, strict=True))
+    _convert(columns, _from_driver(table, tuple(names), connection.dialect))
+    return list(zip(*columns, strict=True))
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], ending: str) -> _Results:
@@ -81,13 +84,20 @@ def update(
     """
     if not (columns := _columns(rows, needed=expressions)):
         return 0
-    values = {name: f"coalesce(given.{name}, old.{name})" for name in columns if name not in key}
-    changes = ", ".join(f"{name} = {value}" for name, value in (values | expressions).items())
+    statement = _updating(table, tuple(columns), tuple(key), tuple(expressions.items()))
+    return sum(result.rowcount for result in _execute(connection, table, columns, statement))
+
+
+@lru_cache(maxsize=64)
+def _updating(
+    table: sa.Table, names: Sequence[str], key: Sequence[str], expressions: Sequence[tuple[str, str]]
+) -> str:
+    values = {name: f"coalesce(given.{name}, old.{name})" for name in names if name not in key}
+    changes = ", ".join(f"{name} = {value}" for name, value in (values | dict(expressions)).items())
     matches = " AND ".join(f"old.{name} = given.{name}" for name in key)
     # sqlite3 counts the rows only of a statement that begins with its verb.
     given = f"({_WITH_GIVEN}SELECT * FROM given) AS given"
-    statement = f"UPDATE {table.name} AS old SET {changes} FROM {given} WHERE {matches}"
-    return sum(result.rowcount for result in _execute(connection, table, columns, statement))
+    return f"UPDATE {table.name} AS old SET {changes} FROM {given} WHERE {matches}"
 
 
 def delete(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
@@ -117,54 +127,56 @@ def _columns(rows: Sequence[Row], needed: Container[str] = ()) -> _Columns:
 def _execute(connection: sa.Connection, table: sa.Table, given: _Columns, template: str) -> _Results:
     if not given:
         return []
-    names, dialect = tuple(given), connection.dialect
-    to_driver, arrays = _parameters(table, names, dialect)
-    columns = list(map(call, to_driver, given.values()))
+    names, columns, dialect = tuple(given), list(given.values()), connection.dialect
+    of_texts, of_others, arrays = _parameters(table, names, dialect)
+    _convert(columns, of_others)
+    if not is_stored_as_it_is(chain.from_iterable([columns[at] for at, _ in of_texts])):
+        _convert(columns, [(at, each) for at, each in of_texts if not is_stored_as_it_is(columns[at])])
     template = template.replace("{columns}", ", ".join(names))
-    if dialect.name == "sqlite":
-        statements = _values_lists(columns)
-    else:
-        statements = iter([(f"SELECT * FROM unnest({arrays})", columns)])
-    return [
-        connection.exec_driver_sql(template.replace("{rows}", source), [tuple(values)])
-        for source, values in statements
-    ]
-
-
-def _converted(convert: Callable[[Any], Any], column: Sequence[Any]) -> list[Any]:
-    """Converts each distinct value once, since most columns repeat a few."""
-    distinct = set(column)
-    return list(map(dict(zip(distinct, map(convert, distinct), strict=True)).get, column))
-
-
-def _converted_text(convert: Callable[[Any], Any], column: Sequence[Any]) -> list[Any]:
-    return list(column) if is_stored_as_it_is(column) else _converted(convert, column)
-
-
-def _values_lists(columns: Sequence[Sequence[Any]]) -> Iterator[tuple[str, Sequence[Any]]]:
-    """Yields `VALUES` lists, each with its parameters, of a size that SQLite takes."""
-    width = len(columns)
-    flat = list(chain.from_iterable(zip(*columns, strict=True)))
+    if dialect.name != "sqlite":
+        statement = template.replace("{rows}", f"SELECT * FROM unnest({arrays})")
+        return [_send(connection, statement, tuple(map(list, columns)))]
+    width, flat = len(columns), tuple(chain.from_iterable(zip(*columns, strict=True)))
     one_row, step = f"({','.join('?' * width)})", _SQLITE_MAX_VALUES // width * width
+    results = []
     for start in range(0, len(flat), step):
         values = flat[start : start + step]
-        yield "VALUES " + ",".join([one_row] * (len(values) // width)), values
+        rows = "VALUES " + ",".join([one_row] * (len(values) // width))
+        results.append(_send(connection, template.replace("{rows}", rows), values))
+    return results
+
+
+def _send(connection: sa.Connection, statement: str, values: tuple[Any, ...]) -> Any:
+    """Goes straight to sqlite3, since SQLAlchemy would take as long over a statement as SQLite does."""
+    if connection.dialect.driver == "pysqlite":
+        return connection.connection.cursor().execute(statement, values)
+    return connection.exec_driver_sql(statement, [values])
+
+
+def _convert(columns: list[Sequence[Any]], converters: _Converters) -> None:
+    """Converts each distinct value once, since most columns repeat a few."""
+    for at, convert in converters:
+        distinct = set(columns[at])
+        columns[at] = list(map(dict(zip(distinct, map(convert, distinct), strict=True)).get, columns[at]))
 
 
 @lru_cache(maxsize=256)
-def _parameters(table: sa.Table, names: tuple[str, ...], dialect: sa.Dialect) -> tuple[list[_Converter], str]:
-    """Returns each column's converter for the driver, and the columns as PostgreSQL's array parameters."""
+def _parameters(
+    table: sa.Table, names: tuple[str, ...], dialect: sa.Dialect
+) -> tuple[_Converters, _Converters, str]:
+    """Returns the converters of the texts and of the others, and the columns as PostgreSQL's parameters."""
     types = [table.c[name].type for name in names]
     arrays = (f"${number}::{each.compile(dialect)}[]" for number, each in enumerate(types, 1))
-    converters: list[_Converter] = []
-    for each in types:
-        convert = each.dialect_impl(dialect).bind_processor(dialect)
-        way = _converted_text if isinstance(each, Plain | Label) else _converted
-        converters.append(partial(way, convert) if convert else list)
-    return converters, ", ".join(arrays)
+    converters = _numbered(each.dialect_impl(dialect).bind_processor(dialect) for each in types)
+    of_texts = [(at, convert) for at, convert in converters if isinstance(types[at], Plain | Label)]
+    return of_texts, [each for each in converters if each not in of_texts], ", ".join(arrays)
 
 
 @lru_cache(maxsize=16)
-def _from_driver(table: sa.Table, names: tuple[str, ...], dialect: sa.Dialect) -> list[_Converter]:
-    converts = (table.c[name].type.dialect_impl(dialect).result_processor(dialect, None) for name in names)
-    return [partial(_converted, convert) if convert else list for convert in converts]
+def _from_driver(table: sa.Table, names: tuple[str, ...], dialect: sa.Dialect) -> _Converters:
+    types = (table.c[name].type.dialect_impl(dialect) for name in names)
+    return _numbered(each.result_processor(dialect, None) for each in types)
+
+
+def _numbered(converts: Iterable[Callable[[Any], Any] | None]) -> _Converters:
+    return [(at, convert) for at, convert in enumerate(converts) if convert]

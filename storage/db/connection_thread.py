@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from operator import length_hint
 from queue import SimpleQueue
 from sqlite3 import ProgrammingError
 from typing import Any, TypeVar
@@ -18,29 +17,19 @@ from weakref import WeakSet
 
 import sqlalchemy as sa
 
-from agent_events.core.limits import MIB
+from agent_events.storage.db.statement_cache import is_overfull
 
 T = TypeVar("T")
 _Job = tuple[Callable[[sa.Connection], Any], str, Future[Any]]
 
-_MOST_CACHED_BYTES = 8 * MIB
-_PROGRAM_BYTES_A_CHARACTER = 40
-
 
 class ConnectionThread:
-    """It connects when it has work, and again after a fork.
-
-    sqlite3 caches statements, which saves a third of a commit. But each keeps a copy of its last values, and
-    only closing the connection frees them. So it also connects again once they have grown large.
-    """
+    """It connects when it has work, and again after a fork or once its cached statements have grown large."""
 
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
         self._connection: sa.Connection | None = None
         self._driver: Any = None
-        self._cached: dict[str, int] = {}
-        """About how many bytes each statement holds."""
-        self._cached_bytes = 0
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._has_stopped: Future[None] = Future()
         self._in_use = threading.Lock()
@@ -89,10 +78,11 @@ class ConnectionThread:
         return True
 
     def _commit(self, work: Callable[[sa.Connection], T], begin: str) -> T:
-        connection = self._connection = self._connection or self._connect()
+        connection = self._connection = self._connection or self._engine.connect()
         try:
             self._driver = connection.connection.driver_connection
-            connection.exec_driver_sql(begin)
+            connection.begin()
+            self._driver.execute(begin)
             result = work(connection)
             connection.commit()
         except BaseException:
@@ -101,21 +91,9 @@ class ConnectionThread:
                 self._driver.rollback()
             raise
         finally:
-            if self._cached_bytes > _MOST_CACHED_BYTES:
+            if is_overfull(self._driver):
                 self._disconnect()
         return result
-
-    def _connect(self) -> sa.Connection:
-        connection = self._engine.connect()
-        self._cached, self._cached_bytes = {}, 0
-        sa.event.listen(connection, "before_cursor_execute", self._count_cached)
-        return connection
-
-    def _count_cached(self, _connection: Any, _cursor: Any, statement: str, values: Any, *_: Any) -> None:
-        last = values[-1] if values and type(values) is list else values  # a list has many rows
-        size = _PROGRAM_BYTES_A_CHARACTER * len(statement) + sum(map(length_hint, last))
-        self._cached_bytes += size - self._cached.get(statement, 0)
-        self._cached[statement] = size
 
     def _disconnect(self) -> None:
         connection, self._connection, self._driver = self._connection, None, None

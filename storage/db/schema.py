@@ -1,8 +1,9 @@
 """The tables. `docs/schema.md` describes them, and `migrations/` makes them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,7 +18,7 @@ def plain(text: str) -> str:
     return whole_characters(text).replace("\0", "\ufffd")
 
 
-def is_stored_as_it_is(texts: Sequence[str | None]) -> bool:
+def is_stored_as_it_is(texts: Iterable[str | None]) -> bool:
     """Tells at a glance that neither `Plain` nor `Label` would change any of the texts."""
     given = list(filter(None, texts))
     if max(map(len, given), default=0) > NAME_LENGTH:
@@ -69,6 +70,7 @@ class Moment(sa.TypeDecorator[datetime]):
         return value and (value if value.tzinfo else value.replace(tzinfo=UTC))
 
 
+@lru_cache(maxsize=1024)  # a commit writes each time to several tables
 def _as_sqlite_text(moment: datetime | None) -> str | None:
     """Writes what SQLAlchemy would, in a third of its time."""
     return moment.astimezone(UTC).isoformat(" ", "microseconds").removesuffix("+00:00") if moment else None

@@ -1,6 +1,7 @@
 """SQLite: one thread writes, and a few others read."""
 
 import asyncio
+import sqlite3
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from agent_events.core.limits import MIB
 from agent_events.errors import StorageError
 from agent_events.storage.db.connection_thread import ConnectionThread
 from agent_events.storage.db.database import Database, T, Work
+from agent_events.storage.db.statement_cache import CountingConnection
 from agent_events.storage.settings import Settings
 
 _TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")
@@ -39,6 +41,9 @@ class _SqliteDialect(Database):
                 self._file.resolve().touch(0o600, exist_ok=False)
         await super().open()
 
+    def _is_driver_error(self, error: Exception) -> bool:
+        return super()._is_driver_error(error) or isinstance(error, sqlite3.Error)  # `bulk` raises it bare
+
     def _is_transient(self, cause: BaseException) -> bool:
         return getattr(cause, "sqlite_errorname", "").startswith(_TRANSIENT)
 
@@ -64,7 +69,9 @@ class Sqlite(_SqliteDialect):
             url = url.set(database=str(self._file))
         pool = sa.NullPool if self._file else sa.StaticPool
         self._reading = _engine(url, pool)
-        self._writing = _engine(url, pool, cached_statements=512)  # each number of rows has its own
+        # Each number of rows has a statement of its own. A database in memory would not outlive a closing.
+        caching = {"factory": CountingConnection, "cached_statements": 512}
+        self._writing = _engine(url, pool, **caching if self._file else {"cached_statements": 0})
         # Only writing changes these settings, so a file that is not ours is refused as it is.
         if not settings.read_only:
             sa.event.listen(self._writing, "connect", _make_durable)

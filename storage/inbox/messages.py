@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from agent_events.core.ids import new_id
 from agent_events.errors import ConflictError, InboxFull
 from agent_events.events import Answer, Event, Message, ToolResult
-from agent_events.storage.db import threads
+from agent_events.storage.db import bulk, threads
 from agent_events.storage.db.bodies import from_body, to_body
 from agent_events.storage.db.database import Database
 from agent_events.storage.db.threads import Name
@@ -169,8 +169,10 @@ def remove(connection: sa.Connection, database: Database, session_id: str, run_i
 
 
 def has_steering(connection: sa.Connection, database: Database, session_id: str) -> bool:
-    inbox = database.tables.inbox.c
-    return bool(connection.scalar(sa.select(sa.exists().where(inbox.session_id == session_id, inbox.steers))))
+    """Is asked at every step of every run, so it builds no statement."""
+    this, inbox = {"session_id": session_id, "steers": True}, database.tables.inbox
+    clauses = "WHERE (session_id, steers) IN (SELECT session_id, steers FROM given) LIMIT 1"
+    return bool(bulk.select(connection, inbox, [this], ["run_id"], clauses))
 
 
 def take_steering(

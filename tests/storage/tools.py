@@ -6,6 +6,7 @@ import sqlite3
 import sys
 from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import asyncpg
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from agent_events.core.ids import new_id
 from agent_events.events import LlmResponse
 from agent_events.parts import Text
 from agent_events.storage import Cursor
+from agent_events.storage.db import bulk
 
 
 async def sql(database, query):
@@ -37,9 +39,15 @@ def statements(*starts):
         if statement.startswith(starts):
             seen.append(statement)
 
+    def send(connection, statement, values, send=bulk._send):
+        if connection.dialect.driver == "pysqlite":  # which SQLAlchemy does not see
+            note(connection, None, statement)
+        return send(connection, statement, values)
+
     sa.event.listen(sa.Engine, "before_cursor_execute", note)
     try:
-        yield seen
+        with patch.object(bulk, "_send", send):
+            yield seen
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", note)
 

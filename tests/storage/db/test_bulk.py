@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from agent_events.storage.db import bulk
 from agent_events.storage.db.connection_thread import ConnectionThread
 from agent_events.storage.db.schema import Label, Moment, Plain, is_stored_as_it_is
+from agent_events.storage.db.statement_cache import CountingConnection
 
 AT = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
 
@@ -61,7 +62,8 @@ async def test_a_connection_keeps_its_statements_unless_they_hold_large_values(t
 
         return thread.transact(work, "BEGIN")
 
-    thread = ConnectionThread(sa.create_engine(f"sqlite:///{tmp_path}/x.db", poolclass=sa.NullPool))
+    options = {"poolclass": sa.NullPool, "connect_args": {"factory": CountingConnection}}
+    thread = ConnectionThread(sa.create_engine(f"sqlite:///{tmp_path}/x.db", **options))
     try:
         first = await driver_after(1)
         assert await driver_after(10_000_000) is first
