@@ -53,14 +53,25 @@ class Usage(Model):
     reasoning_tokens: Count | None = None
     cost: FiniteFloat | None = sparse(None)
     """In US dollars, where the provider states it."""
-    by_model: "tuple[ModelUsage, ...]" = sparse(())
-    """The shares of these totals, where a remote agent has counted several models' tokens for one turn."""
+    # The rest is what may have a price of its own. The counts have the names that genai-prices gives them.
+    tier: str | None = sparse(None)
+    """How the request was served, such as `priority`, `flex`, `fast` or `batch`, unless in the usual way."""
+    cache_write_1h_tokens: Count | None = sparse(None)
+    input_audio_tokens: Count | None = sparse(None)
+    input_image_tokens: Count | None = sparse(None)
+    input_video_tokens: Count | None = sparse(None)
+    cache_audio_read_tokens: Count | None = sparse(None)
+    cache_image_read_tokens: Count | None = sparse(None)
+    cache_video_read_tokens: Count | None = sparse(None)
+    output_audio_tokens: Count | None = sparse(None)
+    output_image_tokens: Count | None = sparse(None)
+    output_video_tokens: Count | None = sparse(None)
+    web_searches: Count | None = sparse(None)
 
-
-class ModelUsage(Model):
-    model: str | None = None
-    provider: str | None = None
-    usage: Usage
+    def __add__(self, other: "Usage") -> "Usage":
+        ours, more = (each.model_dump(exclude_none=True, exclude={"tier"}) for each in (self, other))
+        sums = {name: ours.get(name, 0) + count for name, count in more.items()}
+        return Usage(**ours | sums, tier=other.tier or self.tier)
 
 
 class Timing(Model):

@@ -5,15 +5,20 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Annotated
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from agent_events.core.json import parse
 from agent_events.events import Event, LlmResponse, Usage
 from agent_events.storage.db.schema import NAME_LENGTH
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice
 
 OwnPrices = Mapping[str, Mapping[str, float]] | str | os.PathLike[str]
 """Prices by model, or the path of a JSON file that holds them."""
@@ -24,27 +29,21 @@ Dollars = Annotated[float, Field(ge=0, lt=_MAX_DOLLARS, strict=True)]
 _PROTOCOLS = (None, "openai", "anthropic")
 # With this provider, genai-prices goes by the model's name alone, and understands `vendor/model`.
 _BY_NAME = "litellm"
+# genai-prices does not know these names of OpenTelemetry's, or takes them for another seller's.
+_SELLERS = {"x_ai": "x-ai", "azure.ai.openai": "azure", "azure.ai.inference": "azure", "gcp.gen_ai": "google"}
+# Each provider has its own field for how a request was served.
+_TIER_FIELDS = ("service_tier", "speed", "processing")
+_CACHED_MODALITIES = ("cache_audio_read_tokens", "cache_image_read_tokens", "cache_video_read_tokens")
 
 
 class _Price(BaseModel):
-    """US dollars for a million tokens, in the words of genai-prices. Cached tokens default to the input's."""
+    """US dollars, in the words of genai-prices. A kind of token that has no price costs what the rest do."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Dollars | None]
 
     input_mtok: Dollars
     output_mtok: Dollars
-    cache_read_mtok: Dollars | None = None
-    cache_write_mtok: Dollars | None = None
-
-    def cost(self, usage: Usage) -> float:
-        total, uncached = usage.output_tokens * self.output_mtok, usage.input_tokens
-        for tokens, price in (
-            (usage.cache_read_tokens, self.cache_read_mtok),
-            (usage.cache_write_tokens, self.cache_write_mtok),
-        ):
-            if tokens and price is not None:
-                total, uncached = total + tokens * price, uncached - tokens
-        return (total + max(uncached, 0) * self.input_mtok) / 1e6
 
 
 class Prices:
@@ -59,22 +58,19 @@ class Prices:
             return None
         if usage.cost is not None:
             return usage.cost if 0 <= usage.cost < _MAX_DOLLARS else None
-        if usage.by_model:
-            shares = (
-                turn.model_copy(update={"requested_model": None, **dict(each)}) for each in usage.by_model
-            )
-            known = [cost for share in shares if (cost := self.cost(share, at)) is not None]
-            return sum(known) if len(known) == len(usage.by_model) else None
         if not (usage.input_tokens or usage.output_tokens):  # some servers send zeros for unknown
             return None
-        if price := self._own_price(turn):
-            return price.cost(usage)
-        return None if turn.is_local else _bundled_cost(turn, usage, at)
+        with suppress(ValueError):  # counts that contradict each other
+            if price := self._own_price(turn):
+                return float(price.calc_price(_counts(usage))["total_price"])
+            return None if turn.is_local else _bundled_cost(turn, usage, at)
+        return None
 
     async def load(self) -> None:
         """Loads the bundled prices in a thread, since that takes half a second."""
-        with suppress(RuntimeError):  # no thread starts while Python exits, which is when taps are flushed
-            await asyncio.to_thread(_load)
+        if not _load.cache_info().currsize:
+            with suppress(RuntimeError):  # no thread starts while Python exits, when taps are flushed
+                await asyncio.to_thread(_load)
 
     async def prepare(self, events: Iterable[Event]) -> None:
         """Loads the bundled prices if these events are the first to need them."""
@@ -86,7 +82,7 @@ class Prices:
             return False
         return bool(_names(event)) and not (event.is_local or self._own_price(event))
 
-    def _own_price(self, turn: LlmResponse) -> _Price | None:
+    def _own_price(self, turn: LlmResponse) -> "ModelPrice | None":
         return next(filter(None, map(self._own.get, _names(turn))), None)
 
 
@@ -104,6 +100,12 @@ def _load() -> None:
     get_snapshot()
 
 
+def _counts(usage: Usage) -> SimpleNamespace:
+    """Gives genai-prices the counts. Providers name a modality among the cached tokens only if it has any."""
+    cached = {name: getattr(usage, name) or 0 for name in _CACHED_MODALITIES}
+    return SimpleNamespace(**vars(usage) | cached, output_reasoning_tokens=usage.reasoning_tokens)
+
+
 def _bundled_cost(turn: LlmResponse, usage: Usage, at: datetime) -> float | None:
     names = tuple(name[:NAME_LENGTH] for name in _names(turn))
     if not (names and (listing := _listing(names, turn.provider))):
@@ -111,11 +113,14 @@ def _bundled_cost(turn: LlmResponse, usage: Usage, at: datetime) -> float | None
     import genai_prices
 
     name, seller = listing
-    with suppress(LookupError, ValueError):  # counts that contradict each other
-        counts = genai_prices.Usage(**usage.model_dump(exclude={"by_model", "cost", "reasoning_tokens"}))
-        price = genai_prices.calc_price(counts, name, provider_id=seller, genai_request_timestamp=at)
-        return float(price.total_price)
-    return None
+    price = genai_prices.calc_price(
+        _counts(usage),
+        name,
+        provider_id=seller,
+        genai_request_timestamp=at,
+        price_context=dict.fromkeys(_TIER_FIELDS, usage.tier) if usage.tier else None,
+    )
+    return float(price.total_price)
 
 
 @lru_cache(maxsize=1024)  # genai-prices would search its whole list again for each turn of an unknown model
@@ -123,7 +128,7 @@ def _listing(names: tuple[str, ...], provider: str | None) -> tuple[str, str] | 
     """Returns the name and the seller under which genai-prices lists a model."""
     from genai_prices.data_snapshot import get_snapshot
 
-    sellers = [provider] if provider else []
+    sellers = [_SELLERS.get(provider, provider)] if provider else []
     for name in names:
         for seller in [*sellers, _BY_NAME] if provider in _PROTOCOLS else sellers:
             with suppress(LookupError):
@@ -132,16 +137,37 @@ def _listing(names: tuple[str, ...], provider: str | None) -> tuple[str, str] | 
     return None
 
 
-def _read(own: OwnPrices) -> dict[str, _Price]:
+def _read(own: OwnPrices) -> dict[str, "ModelPrice"]:
     source = "The prices" if isinstance(own, Mapping) else f"The prices in {os.fspath(own)}"
     try:
-        given = own if isinstance(own, Mapping) else parse(Path(own).read_text("utf-8-sig"))
-        return TypeAdapter(dict[str, _Price]).validate_python(given)
+        given = own if isinstance(own, Mapping) else _parsed(Path(own))
+        prices = TypeAdapter(dict[str, _Price]).validate_python(given)
+        return {model: _as_model_price(model, price) for model, price in prices.items()}
     except OSError as error:
         reason = error.strerror
     except ValidationError as error:
         fault = error.errors()[0]
         reason = ": ".join([*map(str, fault["loc"]), fault["msg"]])
     except ValueError as error:
-        reason = f"they are not JSON in UTF-8 ({error})"
+        reason = str(error)
     raise ValueError(f"{source} cannot be read: {reason}.")
+
+
+def _parsed(path: Path) -> object:
+    try:
+        return parse(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"they are not JSON in UTF-8 ({error})") from None
+
+
+def _as_model_price(model: str, price: _Price) -> "ModelPrice":
+    from genai_prices.types import ModelPrice
+
+    rates = {name: Decimal(str(rate)) for name, rate in price if rate is not None}
+    if unknown := [name for name in rates if not hasattr(ModelPrice(), name)]:
+        raise ValueError(f"{model}: {unknown[0]}: genai-prices has no such price")
+    try:
+        (known := ModelPrice(**rates)).calc_price(SimpleNamespace())  # one price may call for another
+    except ValueError as error:
+        raise ValueError(f"{model}: {error}") from None
+    return known

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from yarl import URL
 
+from agent_events.core.addresses import PROVIDERS_BY_HOST
 from agent_events.http.client import Key, http_url
 
 
@@ -74,18 +75,6 @@ _AZURE = re.compile(r"\.azure\.(?:com|us|cn)(?::\d+)?/openai\b|/openai/deploymen
 _VERTEX = re.compile(r"/projects/[^/]+/locations/")
 _ENTRA_TOKEN = "eyJ"
 _GOOGLE_API_KEYS = ("AIza", "AQ.")
-_PROVIDERS_BY_HOST = {
-    "api.openai.com": "openai",
-    "api.anthropic.com": "anthropic",
-    "generativelanguage.googleapis.com": "gcp.gemini",
-    "api.deepseek.com": "deepseek",
-    "api.mistral.ai": "mistral_ai",
-    "api.groq.com": "groq",
-    "api.x.ai": "x_ai",
-    "api.perplexity.ai": "perplexity",
-    "api.moonshot.ai": "moonshot_ai",
-    "openrouter.ai": "openrouter",
-}
 
 
 def api_at(url: str, protocol: str, key: Key) -> Api:
@@ -105,4 +94,4 @@ def api_at(url: str, protocol: str, key: Key) -> Api:
         key_header = "x-goog-api-key" if fixed_key.startswith(_GOOGLE_API_KEYS) else "authorization"
         api = _CLAUDE_ON_VERTEX if "/publishers/anthropic" in url else api
         return replace(api, key_header=key_header, provider="gcp.vertex_ai")
-    return replace(api, provider=_PROVIDERS_BY_HOST.get(host))
+    return replace(api, provider=PROVIDERS_BY_HOST.get(host))

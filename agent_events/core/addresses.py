@@ -3,6 +3,23 @@
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
+PROVIDERS_BY_HOST = {
+    "api.openai.com": "openai",
+    "api.anthropic.com": "anthropic",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "api.deepseek.com": "deepseek",
+    "api.mistral.ai": "mistral_ai",
+    "api.groq.com": "groq",
+    "api.x.ai": "x_ai",
+    "api.perplexity.ai": "perplexity",
+    "api.moonshot.ai": "moonshot_ai",
+    "api.cerebras.ai": "cerebras",
+    "api.fireworks.ai": "fireworks",
+    "api.together.xyz": "together",
+    "openrouter.ai": "openrouter",
+}
+"""Who serves the models at a well-known host, by OpenTelemetry's name where it has one."""
+
 
 @lru_cache(maxsize=256)  # every request to the server has two, and parsing them takes 1% of a short turn
 def address_of(host: str) -> IPv4Address | IPv6Address | None:

@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     model: str | None
     """The model that was asked for. It stands in where the stream names none."""
     provider: str | None
+    url: str | None
+    """Where the model was asked, if the stream does not tell. A model on loopback has no list price."""
     started_at: float | None
     """When the request was sent, by `clock` or as Unix time, for a stream that is already open."""
     clock: Callable[[], float]

@@ -369,16 +369,19 @@ async def test_a_new_thread_with_an_old_id_is_new_to_the_remote_too(db):
     assert len({request.body["threadId"] for request in remote.requests}) == 2
 
 
-@pytest.mark.parametrize(("other", "cost"), [("gpt-4o", pytest.approx(0.1525)), ("unlisted", None)])
-async def test_a_remotes_tokens_are_priced_and_passed_on_by_model(db, other, cost):
+@pytest.mark.parametrize(("other", "cost"), [("gpt-4o", pytest.approx(0.0025)), ("unlisted", None)])
+@pytest.mark.parametrize("answer", [[says("Hi")], []])
+async def test_a_remotes_tokens_are_priced_counted_and_passed_on_by_model(db, other, cost, answer):
     counts = {"gpt-4o-mini": 1_000_000, other: 1000}
     usage = [{"provider": "openai", "model": model, "inputTokens": count} for model, count in counts.items()]
     async with serving_model() as remote, thread_behind(remote.url, "ag-ui", db) as thread:
-        remote.script = [[sse(STARTED, says("Hi"), FINISHED | {"usage": usage}, done=False)]]
+        remote.script = [[sse(STARTED, *answer, FINISHED | {"usage": usage}, done=False)]]
         ending = await thread.send("Hi")
-        [turn] = await thread.store.turns()
-    assert turn.cost == cost
-    assert turn.message.usage.input_tokens == 1_001_000
+        rows = await thread.store.stats(by="model")
+        assert len(await thread.stored()) == 1 + len(answer)
+        assert (await thread.store.usage()).input_tokens == 1_001_000
+    assert {row.key: row.input_tokens for row in rows} == counts
+    assert {row.key: row.cost for row in rows} == {"gpt-4o-mini": pytest.approx(0.15), other: cost}
     assert {each["model"]: each["inputTokens"] for each in ending["usage"]} == counts
 
 

@@ -94,21 +94,19 @@ class UsageTotals:
         self._totals: dict[tuple[str | None, str | None], dict[str, int]] = {}
 
     def add(self, final: LlmResponse) -> None:
-        if final.usage is None:
+        if (usage := final.usage) is None:
             return
-        shares = [(each.provider, each.model, each.usage) for each in final.usage.by_model]
-        for provider, model, usage in shares or [(final.provider, final.model, final.usage)]:
-            counts = {
-                "input_tokens": usage.input_tokens,
-                "output_tokens": usage.output_tokens,
-                "total_tokens": usage.input_tokens + usage.output_tokens,
-                "reasoning_tokens": usage.reasoning_tokens,
-                "cached_input_tokens": usage.cache_read_tokens,
-                "cache_write_input_tokens": usage.cache_write_tokens,
-            }
-            totals = self._totals.setdefault((provider, model), {})
-            for name, count in without_nulls(counts).items():
-                totals[name] = totals.get(name, 0) + count
+        counts = {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+            "reasoning_tokens": usage.reasoning_tokens,
+            "cached_input_tokens": usage.cache_read_tokens,
+            "cache_write_input_tokens": usage.cache_write_tokens,
+        }
+        totals = self._totals.setdefault((final.provider, final.model), {})
+        for name, count in without_nulls(counts).items():
+            totals[name] = totals.get(name, 0) + count
 
     def as_list(self) -> list[ag.TokenUsage] | None:
         return [

@@ -21,7 +21,7 @@ from agent_events.parts import Citation, Native, Opaque, ProviderResult, Signatu
 from agent_events.reading.turn import OpenCall, Turns
 from agent_events.translators.shared.decoding import response_fields
 from agent_events.translators.shared.decoding.endings import failed_ending, read_finish_reason
-from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost
+from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost, tier_of
 
 ISSUER = "anthropic"
 _FRAME_TYPES = (
@@ -272,4 +272,7 @@ def _read_usage(usage: dict[str, Any]) -> Usage:
         cache_write_tokens=written,
         reasoning_tokens=usage.get("output_tokens_details", {}).get("thinking_tokens"),
         cost=stated_cost(usage),
+        tier=tier_of(usage.get("speed"), usage.get("service_tier")),
+        cache_write_1h_tokens=usage.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or None,
+        web_searches=usage.get("server_tool_use", {}).get("web_search_requests") or None,
     )

@@ -241,6 +241,7 @@ def _read_usage(usage: Fields) -> Usage:
     given, output = usage.get("inputTokens", 0), usage.get("outputTokens", 0)
     read, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
     cached = (read or 0) + (written or 0)
+    by_lifetime = {each.get("ttl"): each.get("inputTokens") for each in usage.get("cacheDetails") or ()}
     is_inclusive = cached <= given and usage.get("totalTokens") == given + output
     return Usage(
         input_tokens=given if is_inclusive else given + cached,
@@ -248,4 +249,5 @@ def _read_usage(usage: Fields) -> Usage:
         cache_read_tokens=read,
         cache_write_tokens=written,
         cost=stated_cost(usage),
+        cache_write_1h_tokens=by_lifetime.get("1h") or None,
     )

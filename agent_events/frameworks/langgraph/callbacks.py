@@ -11,7 +11,9 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.errors import GraphBubbleUp
 
 from agent_events.frameworks.langgraph.decoder.frames import Origin, conversation_in, is_node_event
+from agent_events.frameworks.langgraph.decoder.reply import MODEL_URL
 from agent_events.frameworks.langgraph.guardrails import NodeError, turned_away
+from agent_events.frameworks.shared.addresses import model_url
 
 _STATE_EVENTS = ("manually_emit_state", "copilotkit_manually_emit_intermediate_state")
 
@@ -115,10 +117,13 @@ class Callbacks(BaseCallbackHandler):  # type: ignore[misc]
                 self.errors.append(NodeError(error, origin, part.given, answers))
 
     async def on_chat_model_start(
-        self, *_: Any, run_id: UUID, parent_run_id: Any = None, **about: Any
+        self, serialized: Any, *_: Any, run_id: UUID, parent_run_id: Any = None, **about: Any
     ) -> None:
         await self._pass(self._listener.before_turn)
-        self._send(self._start(run_id, parent_run_id, about.get("name"), about), "on_chat_model_start")
+        part = self._start(run_id, parent_run_id, about.get("name"), about)
+        settings = (serialized or {}).get("kwargs") or {}
+        part.fields["metadata"][MODEL_URL] = model_url(settings, part.fields["metadata"].get("ls_provider"))
+        self._send(part, "on_chat_model_start")
 
     async def on_llm_start(self, *_: Any, **__: Any) -> None:
         await self._pass(self._listener.before_turn)

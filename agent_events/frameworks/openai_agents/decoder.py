@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agent_events.frameworks.shared.addresses import model_url
 from agent_events.frameworks.shared.decoder import AgentRun, is_from, raised_in
 from agent_events.reading.reader import plain
 from agent_events.reading.turn import TurnBuilder, Turns
@@ -21,7 +22,7 @@ class OpenAiAgentsDecoder:
         self._turns = turns
         self._run = AgentRun(turns)
         self._author: str | None = None
-        self._model: str | None = None
+        self._model: Any = None
         self._open: tuple[ResponsesDecoder, TurnBuilder] | None = None
 
     @staticmethod
@@ -38,7 +39,7 @@ class OpenAiAgentsDecoder:
             case "raw_response_event":
                 self._read_response_event(plain(event.data))
             case "agent_updated_stream_event":
-                self._author, self._model = event.new_agent.name, model_name(event.new_agent.model)
+                self._author, self._model = event.new_agent.name, event.new_agent.model
             case "run_item_stream_event" if event.name in ("tool_output", "handoff_occured"):
                 self._read_result(event.item)
 
@@ -52,7 +53,8 @@ class OpenAiAgentsDecoder:
         if self._open is None:
             decoder, turn = self._open = ResponsesDecoder(self._turns), self._turns.open[-1]
             turn.author = self._author or turn.author
-            turn.requested_model = turn.requested_model or self._model
+            turn.requested_model = turn.requested_model or model_name(self._model)
+            turn.url = turn.url or model_url(self._model)
             turn.chunk_arrived()
         decoder, turn = self._open
         decoder.feed(_without_fakes(frame))

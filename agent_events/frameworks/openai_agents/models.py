@@ -72,6 +72,7 @@ class _Chunks:
                 reason = choice.finish_reason or reason
                 for call in getattr(choice.delta, "tool_calls", None) or ():
                     call.id = call.id and self._unused(call.id)
+            self._response.service_tier = getattr(chunk, "service_tier", None) or self._response.service_tier
             has_usage = bool(getattr(chunk, "usage", None))
             yield chunk
         if not (reason or has_usage):

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from agents import (
     InputGuardrailTripwireTriggered,
+    MultiProvider,
     OutputGuardrailTripwireTriggered,
     RawResponsesStreamEvent,
     RunHooks,
@@ -19,6 +20,7 @@ from agent_events.frameworks.openai_agents import private
 from agent_events.frameworks.openai_agents.decoder import SOURCE, model_name
 from agent_events.frameworks.openai_agents.items import Item, open_calls
 from agent_events.frameworks.openai_agents.tools import Tools
+from agent_events.frameworks.shared.addresses import model_url
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.decoder import as_json
 from agent_events.reading.options import Options
@@ -55,12 +57,13 @@ class Observer(RunHooks):  # type: ignore[misc]
         if self.conversation.run.end is None:  # a tool may leave an agent running in the background
             await self.conversation.before_turn()
         config = self._run_config
-        override = config.get("model") if isinstance(config, dict) else getattr(config, "model", None)
-        model = model_name(override or agent.model or get_default_model())
+        settings = config if isinstance(config, dict) else vars(config) if config else {}
+        model = settings.get("model") or agent.model or get_default_model()
         return {
             "source": SOURCE,
             "author": agent.name,
-            "model": model,
+            "model": model_name(model),
+            "url": _url_of(model, settings.get("model_provider")),
             "started_at": time.perf_counter(),
         }
 
@@ -108,6 +111,12 @@ class Observer(RunHooks):  # type: ignore[misc]
         hidden = _HiddenAgent(self.conversation, options)
         with hidden.intercepting():
             return run(**options | {"hooks": hidden})
+
+
+def _url_of(model: Any, provider: Any) -> str | None:
+    with suppress(Exception):  # the SDK reports what is wrong with a name, when it asks for that model
+        return model_url((provider or MultiProvider()).get_model(model) if isinstance(model, str) else model)
+    return None
 
 
 class _Subagent(Observer):

@@ -11,6 +11,7 @@ from agent_events.parts import Citation, Executor, File, Opaque, ProviderResult,
 from agent_events.reading.turn import OpenCall, Turns
 from agent_events.translators.shared.decoding.content import content_for
 from agent_events.translators.shared.decoding.endings import failed_ending
+from agent_events.translators.shared.decoding.usage import stated_cost, tier_of
 
 _REASONS: dict[str, FinishReason] = {
     "stop": "stop",
@@ -273,8 +274,8 @@ class _Reply:
             self._send_object(call)
         if response is not None:
             turn.identify(model=response.model_name)
-            turn.provider = response.provider_name
-            turn.usage = _usage(response.usage)
+            turn.provider, turn.url = response.provider_name, response.provider_url or turn.url
+            turn.usage = _usage(response)
         if not turn.over:
             self._read_ending(response)
         self._content.close()
@@ -314,16 +315,15 @@ def _last_response(messages: list[Any]) -> Any:
     return next((message for message in reversed(messages) if message.kind == "response"), None)
 
 
-def _usage(usage: Any) -> Usage | None:
+def _usage(response: Any) -> Usage | None:
+    """Reads a response's counts. Pydantic AI names them as genai-prices does, and so as we do."""
+    usage, about = response.usage, response.provider_details or {}
     if not (usage.input_tokens or usage.output_tokens):
         return None
-    return Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cache_read_tokens or None,
-        cache_write_tokens=usage.cache_write_tokens or None,
-        reasoning_tokens=getattr(usage, "output_reasoning_tokens", None) or None,
-    )
+    given = vars(usage) | {"reasoning_tokens": getattr(usage, "output_reasoning_tokens", None)}
+    counts = {name: given[name] for name in Usage.model_fields if given.get(name) and name != "cost"}
+    tier = tier_of(about.get("speed"), about.get("service_tier"), about.get("traffic_type"))
+    return Usage(**counts, tier=tier, cost=stated_cost(about))
 
 
 def _citations(part: Any) -> list[Citation]:

@@ -59,6 +59,7 @@ class TurnBuilder:
         self.author = author or options.get("author")
         self.subagent_id: str | None = None
         self.requested_model = options.get("model")
+        self.url = options.get("url")
         self.is_local = False
         self.usage: Usage | None = None
         self.native: Native | None = None

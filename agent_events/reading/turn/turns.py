@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from agent_events.core import telemetry
-from agent_events.core.addresses import is_this_machine
+from agent_events.core.addresses import PROVIDERS_BY_HOST, is_this_machine
 from agent_events.core.ids import new_id
 from agent_events.core.json import whole_characters
 from agent_events.events import Event, Failure, LlmResponse
@@ -37,13 +37,11 @@ class Decoder(Protocol):
         """Gives the turn whatever was held back. It is called however the stream ends."""
 
 
-def _comes_from_this_machine(stream: Any) -> bool:
-    """Tells it by the URL of the HTTP response that the stream is, or holds as those of the SDKs do."""
-    with suppress(Exception):  # these attributes may be anything, on a stream of any kind
-        for response in (getattr(stream, "_response", None), getattr(stream, "response", stream)):
-            if url := getattr(response, "url", None):
-                return is_this_machine(getattr(url, "host", None) or urlsplit(url).hostname or "")
-    return False
+def _url_of(stream: Any) -> Any:
+    """Returns the URL of the HTTP response that the stream is, or holds as those of the SDKs do."""
+    stream = getattr(stream, "completion_stream", stream)  # LiteLLM's
+    responses = getattr(stream, "_response", None), getattr(stream, "response", stream)
+    return next(filter(None, (getattr(response, "url", None) for response in responses)), None)
 
 
 class Turns:
@@ -128,13 +126,20 @@ class Turns:
 
     def finish(self, turn: TurnBuilder) -> LlmResponse:
         self.open.remove(turn)
-        turn.is_local = _comes_from_this_machine(self.stream)
+        if host := self._host_of(turn):
+            turn.is_local, turn.provider = is_this_machine(host), PROVIDERS_BY_HOST.get(host, turn.provider)
         ending = turn.finish()
         self.events += ending
         self.final = final = ending[-1]
         self._spans.pop(turn).end(final)
         self.next_start = self.clock()
         return final
+
+    def _host_of(self, turn: TurnBuilder) -> str | None:
+        with suppress(Exception):  # a stream may be of any kind, and its attributes anything
+            if url := turn.url or _url_of(self.stream):
+                return getattr(url, "host", None) or urlsplit(url).hostname
+        return None
 
     def emit(self, event: Event) -> None:
         """Adds a ready-made event, such as a tool's result, after all that came before it."""

@@ -124,8 +124,8 @@ class AgUiDecoder:
             self._text_end({"messageId": message_id})
         if failure or cancelled:
             self._run.stop_turns(failure)
-        if self._turns.open and event.get("usage") and not self._run.has_usage:
-            ag_ui_events.add_usage(self._turns.open[-1].builder, event["usage"])
+        if event.get("usage") and not self._run.has_usage:
+            self._count(list(event["usage"]))
         for turn in self._turns.open[:]:
             self._turns.finish(turn)
         interrupts = ag_ui_events.interrupts_of(event, self._run.call_id) or self._legacy_interrupts
@@ -135,6 +135,14 @@ class AgUiDecoder:
         pending = [] if self._legacy_interrupts else ag_ui_events.outcome_of(event).get("pendingToolCallIds")
         self._legacy_interrupts = []
         self._run.end(failure, cancelled=cancelled, result=event.get("result"), pending=pending)
+
+    def _count(self, totals: list[Json]) -> None:
+        """Gives the last model's tokens to the open turn, and each other model's to a turn of its own."""
+        if self._turns.open:
+            ag_ui_events.add_usage(self._turns.open[-1].builder, totals.pop())
+        for total in totals:
+            with self._run.unseen_turn() as turn:
+                ag_ui_events.add_usage(turn, total)
 
     def _chunk(self, id_field: str, take: Callable[[Json], None], event: Json) -> None:
         """Passes a chunk on with its id. One that names none continues the last of its type."""

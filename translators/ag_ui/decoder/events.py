@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from agent_events.core.ids import new_id
 from agent_events.core.json import parse
@@ -13,7 +12,6 @@ from agent_events.events import (
     Data,
     Event,
     Interrupt,
-    ModelUsage,
     StatePatch,
     StateSnapshot,
     Step,
@@ -134,24 +132,9 @@ def legacy_interrupt(custom: Json) -> Interrupt:
     )
 
 
-def add_usage(turn: TurnBuilder, totals: list[Json]) -> None:
-    """Gives a run's tokens to its last turn, since AG-UI counts them by model and not by turn."""
-    turn.identify(model=totals[-1].get("model"))
-    check_labels(provider := totals[-1].get("provider"))
-    turn.provider, turn.usage = provider, _summed(totals)
-    shares = tuple(
-        ModelUsage(model=total.get("model"), provider=total.get("provider"), usage=usage)
-        for total in totals
-        if (usage := _summed([total])) and (usage.input_tokens or usage.output_tokens)
-    )
-    if turn.usage and len(totals) > 1:
-        turn.usage = turn.usage.model_copy(update={"by_model": shares})
-
-
-def _summed(totals: list[Json]) -> Usage | None:
-    counts: dict[str, Any] = {
-        ours: sum(total.get(theirs) or 0 for total in totals)
-        for theirs, ours in _USAGE_FIELDS.items()
-        if any(total.get(theirs) is not None for total in totals)
-    }
-    return Usage(**counts) if counts else None
+def add_usage(turn: TurnBuilder, total: Json) -> None:
+    """Gives a turn what AG-UI has counted for one model in a whole run."""
+    check_labels(provider := total.get("provider"))
+    counts = {ours: total[theirs] for theirs, ours in _USAGE_FIELDS.items() if total.get(theirs) is not None}
+    turn.identify(model=total.get("model"))
+    turn.provider, turn.usage = provider, Usage(**counts) if counts else None

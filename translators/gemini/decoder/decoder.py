@@ -1,5 +1,6 @@
 """Decodes the parts of a Gemini candidate. A chunk and a whole response have the same shape."""
 
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,9 +16,16 @@ from agent_events.translators.gemini.decoder.partial_args import PartialArgs
 from agent_events.translators.gemini.decoder.spelling import to_wire_format
 from agent_events.translators.shared.decoding.choices import ChoicePicker
 from agent_events.translators.shared.decoding.endings import failed_ending
-from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost
+from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost, tier_of
 
 ISSUER = "gemini"
+_MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
+_MODALITY_COUNTS = {
+    "promptTokensDetails": "input_{}_tokens",
+    "toolUsePromptTokensDetails": "input_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+}
 _OWN_FIELDS = frozenset(("candidates", "promptFeedback", "usageMetadata", "prompt_feedback"))
 _FILTERS = (
     "SAFETY",
@@ -242,4 +250,16 @@ def _read_usage(usage: dict[str, Any]) -> Usage:
         cache_read_tokens=usage.get("cachedContentTokenCount"),
         reasoning_tokens=thoughts,
         cost=stated_cost(usage),
+        tier=tier_of(usage.get("serviceTier"), usage.get("trafficType")),
+        **_by_modality(usage),
     )
+
+
+def _by_modality(usage: dict[str, Any]) -> dict[str, Any]:
+    """Counts the tokens of audio, images and video. A document's pages count as images."""
+    counts: Counter[str] = Counter()
+    for field, name in _MODALITY_COUNTS.items():
+        for each in usage.get(field) or ():
+            if modality := _MODALITIES.get(each.get("modality")):
+                counts[name.format(modality)] += each.get("tokenCount") or 0
+    return dict(counts)

@@ -9,7 +9,7 @@ from agent_events.reading.turn import TurnBuilder, Turns
 from agent_events.translators.shared.decoding import response_fields
 from agent_events.translators.shared.decoding.choices import ChoicePicker
 from agent_events.translators.shared.decoding.endings import failed_ending, read_finish_reason
-from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost
+from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost, tier_of
 
 _CHUNK = "chat.completion.chunk"
 _OWN_FIELDS = ("system_fingerprint", "service_tier", "moderation", "prompt_filter_results", "provider")
@@ -100,7 +100,7 @@ class Envelope:
             elif self._looks_finished:
                 turn.end_marker()
         if self._usage:
-            turn.usage = read_usage(self._usage)
+            turn.usage = read_usage(self._usage, self._own_fields.get("service_tier"))
         inner = {
             "usage": response_fields.without(self._usage, _COUNTS),
             "choice": self._own_choice_fields,
@@ -151,16 +151,15 @@ def _vendor_error(frame: dict[str, Any]) -> Any:
     )
 
 
-def read_usage(usage: dict[str, Any]) -> Usage | None:
+def read_usage(usage: dict[str, Any], tier: object = None) -> Usage | None:
     prompt = usage.get("prompt_tokens", usage.get("input_tokens"))
     completion = usage.get("completion_tokens", usage.get("output_tokens"))
     if prompt is None and completion is None:
         return None
     prompt, completion = prompt or 0, completion or 0
     prompt_details = usage.get("prompt_tokens_details") or {}
-    reasoning = (usage.get("completion_tokens_details") or {}).get(
-        "reasoning_tokens", usage.get("reasoning_tokens")
-    )
+    completion_details = usage.get("completion_tokens_details") or {}
+    reasoning = completion_details.get("reasoning_tokens", usage.get("reasoning_tokens"))
     # Some servers leave reasoning out of the completion's count, which only the total shows.
     unexplained = (usage.get("total_tokens") or 0) - prompt - completion
     if unexplained > 0 and (reasoning == unexplained or (reasoning is None and prompt and completion)):
@@ -172,4 +171,8 @@ def read_usage(usage: dict[str, Any]) -> Usage | None:
         cache_write_tokens=prompt_details.get("cache_write_tokens"),
         reasoning_tokens=reasoning,
         cost=stated_cost(usage),
+        tier=tier_of(tier),
+        input_audio_tokens=prompt_details.get("audio_tokens") or None,
+        output_audio_tokens=completion_details.get("audio_tokens") or None,
+        output_image_tokens=completion_details.get("image_tokens") or None,
     )

@@ -13,7 +13,7 @@ from agent_events.translators.openai_responses.decoder.tools import Call, Result
 from agent_events.translators.shared.decoding import response_fields
 from agent_events.translators.shared.decoding.audio import Audio
 from agent_events.translators.shared.decoding.endings import failed_ending, read_finish_reason
-from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost
+from agent_events.translators.shared.decoding.usage import merge_usage, stated_cost, tier_of
 
 # The type of item that an event is for, by the first word of its name. Other events only report progress.
 _ITEM_TYPES = {
@@ -155,7 +155,7 @@ class ResponsesDecoder:
         self._read_output(response.get("output") or self._bare_text(response), cut=status != "completed")
         merge_usage(self._usage, response.get("usage"))
         if self._usage:
-            turn.usage = _read_usage(self._usage)
+            turn.usage = _read_usage(self._usage, response.get("service_tier"))
         self._keep_own_fields(response)
         error = response.get("error")
         # Some servers fill in an error with empty fields.
@@ -222,7 +222,7 @@ def _is_whole(frame: Fields) -> bool:
     )
 
 
-def _read_usage(usage: Fields) -> Usage:
+def _read_usage(usage: Fields, tier: object) -> Usage:
     input_details = usage.get("input_tokens_details") or {}
     return Usage(
         input_tokens=usage.get("input_tokens") or 0,
@@ -231,4 +231,5 @@ def _read_usage(usage: Fields) -> Usage:
         cache_write_tokens=input_details.get("cache_write_tokens"),
         reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
         cost=stated_cost(usage),
+        tier=tier_of(tier),
     )

@@ -1,6 +1,7 @@
 """What the decoders of AG-UI and A2A share: a run's start and end, its results, and our own metadata."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, get_args
 
 from agent_events.core.failures import TRUNCATED, from_provider
@@ -113,6 +114,18 @@ class RemoteRun:
             if call.executor == "client":
                 self.waiting[call.provider_call_id or call.call_id] = call, final
         return final
+
+    @contextmanager
+    def unseen_turn(self) -> Iterator[TurnBuilder]:
+        """Emits a turn that is only counted, for work of which the remote told nothing but its tokens."""
+        turns, last = self.turns, self.turns.final
+        turn = turns.begin()
+        turn.subagent_id = new_id()
+        turn.mark_private("all")
+        turn.end_marker()
+        yield turn
+        untimed = turns.finish(turn).model_copy(update={"timing": None})
+        turns.events[-1], turns.final = untimed, last
 
     def call_id(self, remote_id: str) -> str:
         """Maps the remote's call id to ours. They differ if the session had already used that id."""

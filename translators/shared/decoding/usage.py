@@ -5,6 +5,7 @@ from typing import Any
 
 _TICKS_A_DOLLAR = 1e10
 _HIGHEST_COST = 1e9
+_USUAL_TIERS = ("", "auto", "default", "standard", "on_demand", "unspecified", "traffic_type_unspecified")
 
 
 def merge_usage(known: dict[str, Any], later: Mapping[str, Any] | None) -> None:
@@ -27,3 +28,10 @@ def stated_cost(usage: Mapping[str, Any]) -> float | None:
         case _:
             return None
     return dollars if 0 <= dollars < _HIGHEST_COST and not isinstance(dollars, bool) else None
+
+
+def tier_of(*words: object) -> str | None:
+    """Returns the first of a response's words for its tier or speed that is not the usual one."""
+    tiers = (word.lower() for word in words if isinstance(word, str))
+    # Vertex says `ON_DEMAND_FLEX` for `flex`.
+    return next((tier.removeprefix("on_demand_") for tier in tiers if tier not in _USUAL_TIERS), None)

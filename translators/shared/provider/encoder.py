@@ -254,8 +254,4 @@ class ProviderEncoder(RunTranslator[bytes]):
 
 
 def _total(before: Usage | None, usage: Usage | None) -> Usage | None:
-    if not (before and usage):
-        return before or usage
-    counts = before.model_dump(exclude_none=True)
-    more = usage.model_dump(exclude_none=True)
-    return Usage(**counts | {name: counts.get(name, 0) + count for name, count in more.items()})
+    return before + usage if before and usage else before or usage

@@ -10,7 +10,10 @@ from agent_events.reading.turn import OpenCall, Turns
 from agent_events.translators.openai_chat.decoder.calls import CallRouter
 from agent_events.translators.shared.decoding.content import content_for
 from agent_events.translators.shared.decoding.endings import failed_ending, read_finish_reason
+from agent_events.translators.shared.decoding.usage import tier_of
 
+MODEL_URL = "agent_events:model_url"
+"""The key under which a served graph adds a model's address to its metadata."""
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _ISSUERS = {"openai": "openai-responses", "google_genai": "gemini", "google_vertexai": "gemini"}
 _FILES = ("image", "audio", "video", "file")
@@ -25,6 +28,7 @@ class Reply:
         self.turn = turns.begin(author)
         self.turn.provider = metadata.get("ls_provider")
         self.turn.requested_model = metadata.get("ls_model_name") or self.turn.requested_model
+        self.turn.url = metadata.get(MODEL_URL) or self.turn.url
         self.turn.mark_private(*private_marks(metadata))
         self.ended = False
         self.is_empty = True
@@ -37,6 +41,7 @@ class Reply:
         self._text_key: object = None
         self._last_kind: str | None = None
         self._provider: str | None = None
+        self._tier: str | None = None
         self._ends_with_usage = False
 
     def feed(self, message: Any, *, is_joined: bool = False) -> None:
@@ -48,6 +53,7 @@ class Reply:
             model = about.get("model_name") or about.get("model") or turn.requested_model
             turn.identify(about.get("id") or message.id, model)
         self._provider = self._provider or about.get("model_provider")
+        self._tier = tier_of(about.get("service_tier"), self._tier)
         self._read_content(message)
         calls = message.tool_call_chunks if is_chunk else [*message.tool_calls, *message.invalid_tool_calls]
         if calls:
@@ -73,6 +79,8 @@ class Reply:
 
     def close(self) -> None:
         self.turn.provider = self.turn.provider or self._provider
+        if self.turn.usage and self._tier:
+            self.turn.usage += Usage(tier=self._tier)
         for key, signature in self._signatures.items():
             self.turn.annotate("reasoning", key, signature=signature)
         self._content.close()
@@ -135,20 +143,9 @@ class Reply:
 
     def _add_usage(self, counts: dict[str, Any]) -> None:
         """Adds a chunk's counts to the turn's. Unlike a provider's, they are not running totals."""
-        given, made = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
-        more = {
-            "input_tokens": counts.get("input_tokens"),
-            "output_tokens": counts.get("output_tokens"),
-            "cache_read_tokens": given.get("cache_read"),
-            "cache_write_tokens": given.get("cache_creation"),
-            "reasoning_tokens": made.get("reasoning"),
-        }
-        usage = self.turn.usage or Usage()
-        sums = {
-            name: (getattr(usage, name) or 0) + count for name, count in more.items() if count is not None
-        }
-        self.turn.usage = usage.model_copy(update=sums)
-        self._ends_with_usage = bool(more["output_tokens"])
+        more = _usage(counts)
+        self.turn.usage = self.turn.usage + more if self.turn.usage else more
+        self._ends_with_usage = bool(more.output_tokens)
 
     def _read_finish_reason(self, about: dict[str, Any]) -> None:
         words = [(about.get("incomplete_details") or {}).get("reason"), *map(about.get, _REASON_KEYS)]
@@ -162,6 +159,25 @@ class Reply:
             self.turn.finish_reason(
                 normalized if normalized in ("length", "content_filter") else reason, word
             )
+
+
+def _usage(counts: dict[str, Any]) -> Usage:
+    given, made = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
+    # LangChain puts OpenAI's tier in front of some names, and splits Anthropic's cache writes by lifetime.
+    tier = next((name for name in ("priority", "flex") if name in given), None)
+    prefix = f"{tier}_" if tier else ""
+    brief, long = given.get("ephemeral_5m_input_tokens") or 0, given.get("ephemeral_1h_input_tokens") or 0
+    return Usage(
+        input_tokens=counts.get("input_tokens") or 0,
+        output_tokens=counts.get("output_tokens") or 0,
+        cache_read_tokens=given.get(f"{prefix}cache_read"),
+        cache_write_tokens=brief + long or given.get(f"{prefix}cache_creation"),
+        reasoning_tokens=made.get(f"{prefix}reasoning"),
+        tier=tier,
+        cache_write_1h_tokens=long or None,
+        input_audio_tokens=given.get("audio") or None,
+        output_audio_tokens=made.get("audio") or None,
+    )
 
 
 def result_content(message: Any) -> tuple[Any, list[File]]:
