@@ -254,6 +254,8 @@ class RunStart(Model):
     """On the provider routes, a hash of the history that the client sent."""
     trace_id: str | None = sparse(None)
     """The run's OpenTelemetry trace. It is for operators, and no client gets it."""
+    traceparent: str | None = sparse(None)
+    """The run's span in that trace, in W3C's form. A worker that takes the run over goes on beneath it."""
 
     @property
     def thread(self) -> str:
@@ -325,6 +327,8 @@ class Answer(_PossibleInput):
     cancelled: bool = False
     by: str | None = sparse(None)
     """The caller who gave it. The server sets it."""
+    read_from: str | None = sparse(None)
+    """The id of the plain message that it was read from, by which that is known if it comes again."""
 
     @property
     def approval(self) -> Approval:

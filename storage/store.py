@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Self
 
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from agent_events.core.ids import new_id
 from agent_events.core.scope import EVERYONE, Scope
+from agent_events.core.telemetry import Pricer
 from agent_events.errors import ConflictError, NotFoundError, StorageError
 from agent_events.events import Event
 from agent_events.runs.store_protocol import Opener, RunLog, Terms
@@ -165,6 +167,11 @@ class Store(Queries):
         await self._database.read(lambda each: each.scalar(query), lane=RUN_READS, timeout=_PING_SECONDS)
         if self._writer.last_error:
             raise StorageError(self._writer.last_error)
+
+    async def pricer(self) -> Pricer:
+        prices = self._database.prices
+        await prices.load()
+        return lambda turn: prices.cost(turn, datetime.now(UTC))
 
     async def begin(
         self,

@@ -31,7 +31,7 @@ class Upstream(Agent):
     with every request. `drop_fields`, `set_fields` and `cap_fields` change the request's body, by paths
     such as `output_config.effort`. `provider` names the provider in spans, where the URL does not tell it.
 
-    A request is tried up to `retries` more times while no byte of its answer has come: after a failed
+    A request is tried up to `retries` more times while none of its output has come: after a failed
     connection, and for a chat client also after a 429 or a 5xx. It fails after `timeout` seconds of
     silence, however long it has run.
     """

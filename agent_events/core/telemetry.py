@@ -6,25 +6,27 @@ why a consumer can leave early, or from another task, with no context to detach.
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agent_events.core.json import as_text
 from agent_events.core.logs import filtered
-from agent_events.events import Failure, LlmResponse, Message, RunEnd, ToolResult
+from agent_events.events import Failure, LlmResponse, Message, RunEnd, RunStart, ToolResult
 from agent_events.parts import Reasoning, Text, ToolCall
 from agent_events.request import Request
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
-_SESSION_KEY = context.create_key("agent_events.session")
+_RUN_KEY = context.create_key("agent_events.run")
 _REQUEST_KEY = context.create_key("agent_events.request")
 _REQUEST_SETTINGS = (
     *("max_tokens", "temperature", "top_p", "top_k"),
@@ -32,6 +34,25 @@ _REQUEST_SETTINGS = (
 )
 
 _tracer = trace.get_tracer("agent_events")
+_w3c = TraceContextTextMapPropagator()
+
+Pricer = Callable[[LlmResponse], float | None]
+
+
+def _stated_cost(final: LlmResponse) -> float | None:
+    return final.usage.cost if final.usage else None
+
+
+@dataclass(slots=True)
+class _OfRun:
+    """What the spans of a run's turns and tools take from it."""
+
+    attributes: dict[str, Any]
+    cost: Pricer = _stated_cost
+
+
+def _run_in(parent: Context | None = None) -> _OfRun:
+    return cast(_OfRun | None, context.get_value(_RUN_KEY, parent)) or _OfRun({})
 
 
 class _Instruments(NamedTuple):
@@ -67,6 +88,11 @@ def _instruments() -> _Instruments:
             "agent_events.withheld_calls", "{call}", "Calls left out because they cannot run"
         ),
     )
+
+
+def is_tracing() -> bool:
+    """Tells whether an SDK has been set up for spans."""
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
 
 def current_context() -> Context:
@@ -132,7 +158,7 @@ class TurnSpan:
     def __init__(
         self, parent: Context, model: str | None, seconds_ago: float, provider: str | None = None
     ) -> None:
-        self._model = model
+        self._model, self._run = model, _run_in(parent)
         asked: Any = context.get_value(_REQUEST_KEY, parent)
         request, server = asked or (None, {})
         self._server: dict[str, Any] = server
@@ -141,13 +167,12 @@ class TurnSpan:
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": model,
-            "gen_ai.conversation.id": context.get_value(_SESSION_KEY, parent),
         }
         self._span = _tracer.start_span(
             _span_name("chat", model),
             parent,
             SpanKind.CLIENT,
-            _known(known_at_start) | self._server,
+            self._run.attributes | _known(known_at_start) | self._server,
             start_time=time.time_ns() - int(seconds_ago * 1e9),
         )
         if request and self._span.is_recording():
@@ -160,10 +185,15 @@ class TurnSpan:
         """Ends a span that no turn came to own, as when stored events are replayed."""
         self._span.end()
 
-    def end(self, final: LlmResponse) -> None:
+    def end(self, final: LlmResponse, instrumented: Collection[str] = ()) -> None:
+        """`instrumented` names the signals in which another instrumentation reports this turn's tokens."""
+        instrumented = (*instrumented, *os.environ.get("AGENT_EVENTS_INSTRUMENTED", "").split(","))
         dimensions = _dimensions(final.provider, self._model, final.model) | self._server
-        _record_metrics(final, dimensions)
+        _record_metrics(final, dimensions, is_reported="metrics" in instrumented)
         if self._span.is_recording():
+            # A viewer sums `gen_ai.usage` over all the spans of a trace.
+            prefix = "agent_events.usage" if "spans" in instrumented else "gen_ai.usage"
+            self._span.set_attributes(_usage_attributes(final, self._run.cost(final), prefix))
             final = filtered(final) or final.model_copy(update={"parts": (), "error": None})
             self._span.update_name(_span_name("chat", self._model or final.model))
             self._span.set_attributes(dimensions | _turn_attributes(final))
@@ -171,18 +201,34 @@ class TurnSpan:
         self._span.end()
 
 
-def _record_metrics(final: LlmResponse, dimensions: dict[str, Any]) -> None:
+def _record_metrics(final: LlmResponse, dimensions: dict[str, Any], *, is_reported: bool) -> None:
     instruments = _instruments()
     if timing := final.timing:
         failure = {"error.type": final.error.code} if final.error else {}
         instruments.duration.record(timing.duration, dimensions | failure)
-        if timing.time_to_first_chunk is not None:
+        if timing.time_to_first_chunk is not None and not is_reported:
             instruments.first_chunk.record(timing.time_to_first_chunk, dimensions)
         if timing.time_to_first_text is not None:
             instruments.first_text.record(timing.time_to_first_text, dimensions)
-    if usage := final.usage:
+    if (usage := final.usage) and not is_reported:
         instruments.tokens.record(usage.input_tokens, dimensions | {"gen_ai.token.type": "input"})
         instruments.tokens.record(usage.output_tokens, dimensions | {"gen_ai.token.type": "output"})
+
+
+def _usage_attributes(final: LlmResponse, cost: float | None, prefix: str) -> dict[str, Any]:
+    if (usage := final.usage) is None:
+        return {}
+    amounts = {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "reasoning.output_tokens": usage.reasoning_tokens,
+        "cache_read.input_tokens": usage.cache_read_tokens,
+        # The conventions have renamed this one, and viewers read either name.
+        "cache_creation.input_tokens": usage.cache_write_tokens,
+        "cache_write.input_tokens": usage.cache_write_tokens,
+        "cost": cost,
+    }
+    return {f"{prefix}.{name}": amount for name, amount in _known(amounts).items()}
 
 
 def _request_attributes(request: Request) -> dict[str, Any]:
@@ -209,18 +255,13 @@ def _request_attributes(request: Request) -> dict[str, Any]:
 
 
 def _turn_attributes(final: LlmResponse) -> dict[str, Any]:
-    usage, timing = final.usage, final.timing
+    timing = final.timing
     reason = "tool_call" if final.finish_reason == "tool_calls" else final.finish_reason
     attributes = {
         "gen_ai.response.id": final.response_id,
         "gen_ai.response.finish_reasons": [reason],
         "gen_ai.agent.name": final.author,
         "gen_ai.response.time_to_first_chunk": timing and timing.time_to_first_chunk,
-        "gen_ai.usage.input_tokens": usage and usage.input_tokens,
-        "gen_ai.usage.output_tokens": usage and usage.output_tokens,
-        "gen_ai.usage.reasoning.output_tokens": usage and usage.reasoning_tokens,
-        "gen_ai.usage.cache_read.input_tokens": usage and usage.cache_read_tokens,
-        "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write_tokens,
         "agent_events.message_id": final.message_id,
         "agent_events.time_to_first_text": timing and timing.time_to_first_text,
     }
@@ -255,30 +296,47 @@ def count_withheld_call(target: str, status: str) -> None:
 
 
 class RunSpan:
-    """The span of one run, and the parent of its turns and tools."""
+    """The span of one worker's share of a run, and the parent of its turns and tools."""
 
-    def __init__(self, session_id: str, run_id: str, author: str | None) -> None:
-        attributes = {
+    def __init__(self, start: RunStart, agent: str | None, owner: str | None, attempt: int) -> None:
+        self._name = start.author or agent
+        self._own: dict[str, Any] = {
             "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": author,
-            "gen_ai.conversation.id": session_id,
-            "agent_events.run_id": run_id,
+            "agent_events.run_id": start.run_id,
+            "agent_events.attempt": attempt,
         }
-        self._span = _tracer.start_span(_span_name("invoke_agent", author), attributes=_known(attributes))
-        self._context = context.set_value(_SESSION_KEY, session_id, trace.set_span_in_context(self._span))
-        ids = self._span.get_span_context()
-        self.trace_id = trace.format_trace_id(ids.trace_id) if ids.is_valid else None
+        self._run = _OfRun(_known({"gen_ai.agent.name": self._name, "user.id": owner}))
+        self._span: Span = trace.INVALID_SPAN
+        self.set_session(start.session_id)
+
+    def begin(self, traceparent: str | None = None) -> None:
+        """Starts the span. A run that is taken over gives its first worker's, and so stays in its trace."""
+        parent = _w3c.extract({"traceparent": traceparent}, context.get_current()) if traceparent else None
+        name, attributes = _span_name("invoke_agent", self._name), self._own | self._run.attributes
+        self._span = _tracer.start_span(name, parent, attributes=attributes)
+        self._context = context.set_value(_RUN_KEY, self._run, trace.set_span_in_context(self._span))
+
+    @property
+    def ids(self) -> dict[str, str]:
+        """The span's place in its trace, as the fields of a `RunStart`."""
+        if not (ids := self._span.get_span_context()).is_valid:
+            return {}
+        headers: dict[str, str] = {}
+        _w3c.inject(headers, self._context)
+        return {"trace_id": trace.format_trace_id(ids.trace_id), "traceparent": headers["traceparent"]}
 
     def set_session(self, session_id: str) -> None:
-        """Corrects the session's id, which only the store knows for certain."""
-        if session_id != self._context.get(_SESSION_KEY):
-            self._span.set_attribute("gen_ai.conversation.id", session_id)
-            self._context = context.set_value(_SESSION_KEY, session_id, self._context)
+        """Sets the session's id, which only the store knows for certain."""
+        self._run.attributes |= {"gen_ai.conversation.id": session_id, "session.id": session_id}
+        self._span.set_attributes(self._run.attributes)
+
+    def set_pricer(self, cost: Pricer) -> None:
+        self._run.cost = cost
 
     def current(self) -> AbstractContextManager[object]:
         """Makes this span current, unless we are already beneath it, as inside one of its tools."""
         now = context.get_current()
-        if now.get(_SESSION_KEY) is self._context.get(_SESSION_KEY):
+        if now.get(_RUN_KEY) is self._run:
             return nullcontext()
         return _Attached(context.set_value(_REQUEST_KEY, now.get(_REQUEST_KEY), self._context))
 
@@ -304,7 +362,7 @@ class ToolSpan:
         }
         self._span = _tracer.start_span(
             _span_name("execute_tool", call.name),
-            attributes=_known(attributes),
+            attributes=_run_in().attributes | _known(attributes),
             start_time=time.time_ns() - int(seconds_ago * 1e9),
         )
 

@@ -164,8 +164,10 @@ class Reconciler:
 
 
 def _as_known(session: SessionState, stored: StoredHistory, sent: list[Message]) -> list[Message]:
-    """Puts a revised message's replacement for a copy of it, and drops copies of provisional results."""
+    """Puts a revised message's replacement for a copy of it, and drops what is stored in another form."""
     provisional = session.current.provisional
+    if session.reply_ids:
+        sent = [message for message in sent if message.message_id not in session.reply_ids]
     if not (session.revised or provisional):
         return sent
     known: list[Message] = []

@@ -18,10 +18,15 @@ class Replying(Reconciler):
     def __call__(self, session: SessionState, sent: Sent) -> Opening:
         match sent.messages, sent.answers, list(session.current.open_interrupts.values()):
             case [InputMessage(role="user") as reply], [], [question]:
-                is_new = reply.message_id not in session.versions
+                is_new = not (reply.message_id in session.versions or reply.message_id in session.reply_ids)
                 is_text = all(isinstance(part, Text) for part in reply.parts)
                 if is_new and is_text and (payload := _payload(question, reply.text)) is not None:
-                    answer = Answer(interrupt_id=question.interrupt_id, payload=payload, is_input=True)
+                    answer = Answer(
+                        interrupt_id=question.interrupt_id,
+                        payload=payload,
+                        read_from=reply.message_id,
+                        is_input=True,
+                    )
                     sent = replace(sent, messages=[], answers=[answer])
         return super().__call__(session, sent)
 

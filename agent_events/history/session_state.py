@@ -150,13 +150,15 @@ class SessionState:
     def __init__(self) -> None:
         self.current = Branch()
         self.used_call_ids: set[str] = set()
-        """Those of every branch, like the five that follow."""
+        """Those of every branch, like the six that follow."""
         self.used_message_ids: set[str] = set()
         self.versions: dict[str, list[tuple[Message, str]]] = {}
         """The messages with each id, and their runs' ids. An edit may keep the id of what it replaces."""
         self.interrupts: dict[str, Interrupt] = {}
         self.answered: set[str] = set()
         """The ids of the interrupts that got an answer, other than a cancellation."""
+        self.reply_ids: set[str] = set()
+        """The ids of the plain messages that were taken as answers."""
         self.revised: dict[str, Message | None] = {}
         """What replaced each message that was revised, or None. A client may still hold the original."""
         self.last_revision_seq = 0
@@ -205,6 +207,8 @@ class SessionState:
             self.interrupts[event.interrupt_id] = event
         elif isinstance(event, Answer) and not event.cancelled:
             self.answered.add(event.interrupt_id)
+            if event.read_from:
+                self.reply_ids.add(event.read_from)
         elif isinstance(event, RunEnd) and event.refused_files:
             self.last_fork_seq = self.seq + 1
         self._log.append((self.current.head, event))

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -32,6 +33,8 @@ _END_OF_BODY_SECONDS = 0.05
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
 
+Opener = Callable[[], Awaitable["Body"]]
+
 
 class UpstreamRefusal(Exception):
     """The upstream answered with an HTTP error, or could not be asked. Its fields are an SDK error's."""
@@ -48,6 +51,8 @@ class Body(AsyncIterator[bytes]):
 
     def __init__(self, response: aiohttp.ClientResponse, timeout: float, secrets: list[Secret]) -> None:
         self.headers: Headers = response.headers
+        self.retry_after_error: Callable[[int], Opener | None] | None = None
+        """Given the status that an error in the stream stands for, tells how to ask again, if we may."""
         self._secrets = secrets  # the answer may quote them, so they stay concealed while it is read
         self._response = response
         self._read = response.content.readany
@@ -150,19 +155,31 @@ class HttpClient:
         """Posts `body`, and returns once the answer's first bytes have come.
 
         Until then it tries again after a failed connection, and with `retries_refusals` after a passing
-        refusal such as a 429.
+        refusal such as a 429. One that comes inside the stream is left to its reader, through the `Body`.
         """
-        for attempt in range(self._retries):
-            try:
-                return await self._begin(url, body, headers)
-            except aiohttp.ClientError:
-                await asyncio.sleep(backoff(attempt))
-            except UpstreamRefusal as refusal:
-                wait = wait_after_refusal(refusal.status_code, refusal.headers, attempt)
-                if wait is None or not retries_refusals:
-                    raise
-                await asyncio.sleep(wait)
-        return await self._begin(url, body, headers)
+        return await self._ask(partial(self._begin, url, body, headers), retries_refusals, 0, 0)
+
+    async def _ask(self, begin: Opener, retries_refusals: bool, attempt: int, wait: float) -> Body:
+        if wait:
+            await asyncio.sleep(wait)
+        try:
+            answer = await begin()
+        except aiohttp.ClientError:
+            if attempt >= self._retries:
+                raise
+            return await self._ask(begin, retries_refusals, attempt + 1, backoff(attempt))
+        except UpstreamRefusal as refusal:
+            again = retries_refusals and self._retry(begin, attempt, refusal.headers, refusal.status_code)
+            if not again:
+                raise
+            return await again()
+        if retries_refusals:
+            answer.retry_after_error = partial(self._retry, begin, attempt, answer.headers)
+        return answer
+
+    def _retry(self, begin: Opener, attempt: int, headers: Headers, status: int) -> Opener | None:
+        wait = wait_after_refusal(status, headers, attempt) if attempt < self._retries else None
+        return None if wait is None else partial(self._ask, begin, True, attempt + 1, wait)
 
     async def _begin(self, url: URL, body: bytes, headers: Headers | None) -> Body:
         answer = await self.send("POST", url, body, headers)

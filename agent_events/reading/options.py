@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     provider: str | None
     url: str | None
     """Where the model was asked, if the stream does not tell. A model on loopback has no list price."""
+    instrumented: Collection[Literal["spans", "metrics"]] | None
+    """Where the stream's own instrumentation reports its tokens, so that we do not count them there too."""
     started_at: float | None
     """When the request was sent, by `clock` or as Unix time, for a stream that is already open."""
     clock: Callable[[], float]
@@ -49,7 +51,7 @@ def check_options(options: Options) -> None:
     _check_among("markup", options.get("markup"), registry.MARKUPS)
     _check_among("think", options.get("think"), ("tags", "open"))
     _check_among("text_mode", options.get("text_mode"), ("cumulative", "incremental"))
-    for name in ("stream_tools", "used_call_ids"):
+    for name in ("stream_tools", "used_call_ids", "instrumented"):
         if not isinstance(value := options.get(name), Collection | None) or isinstance(value, str):
             raise TypeError(f"{name} takes a collection of strings, not {value!r}.")
     if (choice := options.get("choice")) is not None and choice < 0:

@@ -88,14 +88,21 @@ class Lifecycle(Generic[R]):
         self.state.begin()
         start, publisher = self.start, self.publisher
         add_filters(self, self._sent.filters)
-        self.span = telemetry.RunSpan(start.session_id, start.run_id, start.author)
+        owner, terms = self._key[0], self.terms
+        self.span = telemetry.RunSpan(
+            start, terms.agent, owner if isinstance(owner, str) else None, terms.attempt
+        )
+        if terms.attempt == 1:
+            self.span.begin()
         try:
             self._dispatcher.claim(self._key, self._run)
             if self._store:
+                if telemetry.is_tracing():
+                    self.span.set_pricer(await self._store.pricer())
                 publisher.log = await self._store.begin(
                     start.session_id,
                     start.run_id,
-                    owner=self._key[0],
+                    owner=owner,
                     opener=self._decide_opening if self.terms.attempt == 1 else lambda _: (),
                     terms=self.terms,
                     on_cancel=self.cancel,
@@ -118,6 +125,8 @@ class Lifecycle(Generic[R]):
         else:
             self._reopen(session)
         self.loop, self.tools = asyncio.get_running_loop(), Tools(self.span)
+        approved = (asked.call_id for asked, answer in self.opening.answers if answer.approval.is_given)
+        self.tools.expect(filter(None, (session.current.unanswered.get(key or "") for key in approved)))
         history = session.history if self.opening.history is None else self.opening.history
         self.history = refused_files.with_notes(history, session.current.refused_files)
         on_open()
@@ -130,6 +139,7 @@ class Lifecycle(Generic[R]):
     def _reopen(self, session: SessionState) -> None:
         """Reads the run's start and input back from the log. Subscribers hear only of the start."""
         self.start = self.state.reopen(session)
+        self.span.begin(self.start.traceparent)
         self._first_events = [self.start]
         given = list(filter(is_input, self.state.events))
         self.opening = Opening(
@@ -143,7 +153,7 @@ class Lifecycle(Generic[R]):
         """Decides the run's start and input. The session does not change."""
         self.opening = self._reconcile(session, self._sent)
         approvals.check_edits(self.opening.answers)
-        start = self.start.model_copy(update={"trace_id": self.span.trace_id})
+        start = self.start.model_copy(update=self.span.ids)
         self._first_events = self.opening.first_events(start)
         return self._first_events
 

@@ -41,6 +41,7 @@ from agent_events.reading.options import Options
 from agent_events.reading.reader import Reader
 from agent_events.reading.wrapping import call_opener, read_batches
 from agent_events.request import Request
+from agent_events.runs.attempts import Attempt
 from agent_events.runs.calls import MadeCall
 from agent_events.runs.controls import Controls
 from agent_events.runs.dispatcher import Dispatcher
@@ -269,12 +270,19 @@ class Run:
                 task.cancel()
             await has_ended.wait()
 
-        reader, publish, flush, close = self.open_stream(options, cancel_turn)
         try:
-            with self._life.span.current():
-                await read_batches(reader, call_opener(reader, stream), publish, flush)
+            while True:
+                reader, publish, flush, close = self.open_stream(options, cancel_turn)
+                attempt = Attempt(reader, publish)
+                try:
+                    with self._life.span.current():
+                        await read_batches(reader, call_opener(reader, stream), attempt.take, flush)
+                finally:
+                    close()
+                if attempt.next is None:
+                    break
+                stream, options["started_at"] = attempt.next
         finally:
-            close()
             has_ended.set()
         return self._as_published(reader.turns.final) if reader.turns.final else _NO_TURN
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from agent_events.core.attachments import has_files
 from agent_events.core.scope import Scope
+from agent_events.core.telemetry import Pricer
 from agent_events.errors import StorageError
 from agent_events.events import (
     Checkpoint,
@@ -94,6 +95,9 @@ class SessionStore(Protocol):
         `on_cancel` gets the reason when any process asks the run to stop. `on_lost` is called when the run
         can be stored no more.
         """
+
+    async def pricer(self) -> Pricer:
+        """Returns what tells a turn's cost as it would be stored now, without blocking."""
 
     async def read_values(self, space: str, *, owner: str | None = None) -> dict[str, Any]:
         """Reads what an agent keeps beyond a thread, for an owner or with None for everyone, by key."""

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -89,10 +89,14 @@ class Tools:
             call_id=call.call_id, output=output, is_error=True, duration=time.monotonic() - began
         )
 
+    def expect(self, calls: Iterable[ToolCall]) -> None:
+        """Notes calls that may run from now on, since a model has asked for them or a user approved them."""
+        self._untraced.update((call.call_id, (call, time.monotonic())) for call in calls)
+
     def trace(self, event: Event) -> None:
-        """Ends a tool's span at its result. A tool that we did not run gets one from its turn's end."""
+        """Ends a tool's span at its result. A tool that we did not run gets one from when it was expected."""
         if isinstance(event, LlmResponse):
-            self._untraced.update((call.call_id, (call, time.monotonic())) for call in event.runnable_calls)
+            self.expect(event.runnable_calls)
         elif isinstance(event, ToolResult):
             self.unstoppable.pop(event.call_id, None)
             if event.call_id in self._untraced:

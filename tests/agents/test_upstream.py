@@ -13,6 +13,7 @@ from aiohttp import web
 from agent_events import EventBus, wrap
 from agent_events.core.logs import without_keys
 from agent_events.http import client as http
+from agent_events.http import retries
 from agent_events.server import Upstream
 from agent_events.translators.history import read_request
 from tests.support.model import says, serving_model
@@ -143,6 +144,43 @@ async def test_a_passing_refusal_is_retried_for_a_chat_client(model, serve, stat
     answer = await (await serve()).post("/ag-ui", json=run_input())
     assert len(model.requests) == tries
     assert ("RUN_ERROR" in answer.text) == (tries == 1)
+
+
+OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+BEGUN = {"type": "message_start", "message": {"id": "m", "model": "m", "usage": {"input_tokens": 9}}}
+LIMITED = {"status": "failed", "error": {"code": "rate_limit_exceeded", "message": "Slow down."}}
+CREATED = {"type": "response.created", "response": {"id": "r", "status": "in_progress", "output": []}}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "frames", "failures", "tries"),
+    [
+        ("anthropic", [BEGUN, OVERLOADED], 1, 2),
+        ("anthropic", [BEGUN, OVERLOADED], 3, 3),
+        ("openai-responses", [CREATED, {"type": "response.failed", "response": LIMITED}], 1, 2),
+        ("openai-chat", [chunk(role="assistant", content=""), {"error": {"code": 429}}], 1, 2),
+        ("gemini", [{"error": {"code": 503, "status": "UNAVAILABLE"}}], 1, 2),
+        ("openai-chat", [chunk(content="Half"), OVERLOADED], 1, 1),
+        ("openai-chat", [{"error": {"code": 400}}], 1, 1),
+    ],
+)
+async def test_an_overload_in_a_stream_is_retried_before_any_output(
+    model, serve, monkeypatch, protocol, frames, failures, tries
+):
+    monkeypatch.setattr(retries, "_FIRST_BACKOFF_SECONDS", 0.02)
+    model.script = [[sse(frame, done=False) for frame in frames]] * failures
+    http = await serve(Upstream(model.url, protocol=protocol, model="m"))
+    answer = await http.post("/ag-ui", json=run_input())
+    assert len(model.requests) == tries
+    assert ("RUN_ERROR" in answer.text) == (tries == failures)
+    [turn] = await http.app.store.turns()
+    assert turn.message.timing.duration > 0.02 * (tries - 1)  # it counts from the first request
+
+
+async def test_a_providers_client_gets_an_overload_in_a_stream_at_once(model, serve):
+    model.script = [[sse(OVERLOADED, done=False)]]
+    assert "Overloaded" in (await (await serve()).post("/v1/chat/completions", json=HELLO)).text
+    assert len(model.requests) == 1
 
 
 @pytest.mark.parametrize("route", ["chat/completions", "messages", "responses"])

@@ -6,10 +6,11 @@ import json
 
 import pytest
 
-from agent_events import EventBus, wrap
-from agent_events.events import ToolResult
+from agent_events import EventBus, Store, wrap
+from agent_events.events import Answer, Interrupt, ToolResult
 from tests.support.clock import Clock
 from tests.support.turns import call, chunk, final_of
+from tests.support.workers import Clerk, ended
 
 USAGE = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 4}}
 ASKS = [chunk(content="Secret."), call('{"sku":"A7"}', "stock", "a"), chunk("tool_calls"), USAGE]
@@ -90,3 +91,64 @@ async def test_the_span_ends_when_a_consumer_leaves(otel, caplog, leaves):
     await asyncio.sleep(0.01)
     assert [span.attributes["gen_ai.response.finish_reasons"] for span in otel.spans()] == [("cancelled",)]
     assert caplog.records == []
+
+
+async def test_every_span_names_its_session_user_and_agent_and_a_turn_has_its_stored_cost(otel, tmp_path):
+    prices = {"test-model": {"input_mtok": 1000, "output_mtok": 2000}}
+    async with Store(tmp_path / "sessions.db", prices=prices) as store:
+        for owner in ("ann", "bob", None):
+            otel.exporter.clear()
+            async with EventBus(store).run("t", "Hi", owner=owner, author="clerk") as run:
+                await run.call_tool((await run.turn(ASKS)).calls[0], lambda sku: 6)
+            turn, *_ = spans = otel.spans()
+            named = [
+                [span.attributes.get(key) for key in ("session.id", "user.id", "gen_ai.agent.name")]
+                for span in spans
+            ]
+            assert named == [[run.session_id, owner, "clerk"]] * 3
+            [stored] = await store.turns(session_id=run.session_id)
+            assert turn.attributes["gen_ai.usage.cost"] == stored.cost == 0.017
+
+
+def test_an_unknown_cost_is_left_out(otel):
+    final_of(ASKS)
+    final_of([*ASKS, {"choices": [], "usage": {"cost": 0.5}}])
+    assert [span.attributes.get("gen_ai.usage.cost") for span in otel.spans()] == [None, 0.5]
+
+
+def test_tokens_are_left_to_another_instrumentation(otel, monkeypatch):
+    monkeypatch.setenv("AGENT_EVENTS_INSTRUMENTED", "spans,metrics")
+    final_of(ASKS)
+    [span] = otel.spans()
+    assert span.attributes["agent_events.usage.input_tokens"] == 9
+    assert not [name for name in span.attributes if name.startswith("gen_ai.usage")]
+    assert "gen_ai.client.token.usage" not in otel.points()
+
+
+@pytest.mark.parametrize("is_approved", [True, False])
+async def test_an_approved_tool_that_ran_elsewhere_has_a_span(otel, tmp_path, is_approved):
+    async with Store(tmp_path / "sessions.db") as store:
+        async with EventBus(store).run("t", "Hi") as run:
+            [asked] = (await run.turn(ASKS)).calls
+            await run.pause(Interrupt(interrupt_id="i", reason="tool_call", call_id=asked.call_id))
+        async with EventBus(store).run("t", [Answer(interrupt_id="i", payload=is_approved)]) as run:
+            await run.publish(ToolResult(call_id=asked.call_id, output=6))
+    assert ("execute_tool stock" in [span.name for span in otel.spans()]) == is_approved
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+async def test_a_run_that_is_taken_over_stays_in_one_trace(otel, worker):
+    clerk = Clerk()
+    hold, old = clerk.hold("answer"), await worker(clerk)
+    await old.app.submit("t", "Pay", owner="ann")
+    await hold.wait()
+    await old.drain()
+    new = await worker(clerk)
+    [run] = await ended(new.store)
+    await new.drain()
+    spans = otel.spans()
+    assert {f"{span.context.trace_id:032x}" for span in spans} == {run.trace_id}
+    assert {span.attributes["user.id"] for span in spans} == {"ann"}
+    first, second = (span for span in spans if span.name == "invoke_agent default")
+    assert second.parent.span_id == first.context.span_id
+    assert (first.attributes["agent_events.attempt"], second.attributes["agent_events.attempt"]) == (1, 2)

@@ -10,6 +10,9 @@ class FillingDisk:
     def __init__(self):
         self.session = SessionState()
 
+    async def pricer(self):
+        return lambda _: None
+
     async def begin(self, session_id, *_, opener, **__):
         self.ids = session_id, session_id
         opener(self.session)

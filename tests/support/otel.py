@@ -35,7 +35,10 @@ class Collector:
         scopes = [
             scope for resource in (data.resource_metrics if data else ()) for scope in resource.scope_metrics
         ]
-        return {metric.name: metric.data.data_points for scope in scopes for metric in scope.metrics}
+        points = {}
+        for metric in (metric for scope in scopes for metric in scope.metrics):
+            points.setdefault(metric.name, []).extend(metric.data.data_points)
+        return points
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ class GoogleAdkDecoder:
         self._fork: str | None = None
         self._starts: dict[str | None, float] = {}
         self._requests: dict[_Speaker, Any] = getattr(turns.stream, "model_requests", {})
-        """The requests that have no reply yet. Only the adapter's stream tells them."""
+        """The requests that have no reply yet, with their addresses. Only the adapter's stream tells them."""
 
     @staticmethod
     def recognizes(frame: Any) -> bool:
@@ -99,7 +99,7 @@ class GoogleAdkDecoder:
         for call_id in reversed(list(self._subagents)):
             self._end_subagent(call_id)
         if self._turns.failure and self._requests and not self._open:
-            (author, _), request = self._requests.popitem()
+            (author, _), (request, _) = self._requests.popitem()
             self._turns.begin(author).requested_model = request.model
         for reply in self._open.values():
             reply.close()
@@ -138,9 +138,11 @@ class GoogleAdkDecoder:
             subagent_id = self._subagent_of(event)
             with self._run.started_at(self._start_of(branch)):
                 self._open[author, branch] = _Reply(self._turns, author)
-            turn, request = self._open[author, branch].turn, self._requests.pop((author, branch), None)
+            turn = self._open[author, branch].turn
             turn.subagent_id = subagent_id
-            turn.requested_model = request.model if request else turn.requested_model
+            if (author, branch) in self._requests:
+                request, turn.url = self._requests.pop((author, branch))
+                turn.requested_model = request.model
         reply = self._open[author, branch]
         reply.feed(event)
         if reply.ended:

@@ -27,6 +27,7 @@ _private("agents", "InvocationContext.__private_attributes__._event_queue")
 _sync = _private("utils._sync_runner", "use_sync_callable_runner")
 _callbacks = _private("utils._callback_pipeline", "_run_callbacks.__kwdefaults__.callback_type")
 _metrics = _private("telemetry._metrics", "_client_token_usage.record", "_client_operation_duration.record")
+_usage = _private("telemetry._token_usage", "TokenUsage.to_attributes")
 
 RUNNING = _private("workflow._node_status", "NodeStatus.RUNNING").NodeStatus.RUNNING.value
 """The status with which a workflow reports a node that it has started."""
@@ -95,8 +96,8 @@ def is_abort_event(event: Any) -> bool:
 
 
 @contextmanager
-def without_model_metrics() -> Iterator[None]:
-    """Keeps ADK from recording the two metrics that we record too, which would count each turn twice."""
+def without_token_counts() -> Iterator[None]:
+    """Keeps ADK from counting a turn that we count. It would in two metrics, and in two spans of its own."""
     token = _is_served.set(True)
     try:
         yield
@@ -115,5 +116,10 @@ class _UnlessServed:
             self._histogram.record(*arguments, **keywords)
 
 
+def _unless_served(to_attributes: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda usage: {} if _is_served.get() else to_attributes(usage)
+
+
+_usage.TokenUsage.to_attributes = _unless_served(_usage.TokenUsage.to_attributes)
 _metrics._client_token_usage = _UnlessServed(_metrics._client_token_usage)
 _metrics._client_operation_duration = _UnlessServed(_metrics._client_operation_duration)

@@ -19,7 +19,7 @@ from agent_events.frameworks.google_adk.catching_up import CatchUp
 from agent_events.frameworks.google_adk.contents import text_of
 from agent_events.frameworks.google_adk.decoder import tool_calls_around
 from agent_events.frameworks.google_adk.guardrails import Guardrails
-from agent_events.frameworks.google_adk.internals import without_model_metrics
+from agent_events.frameworks.google_adk.internals import without_token_counts
 from agent_events.frameworks.google_adk.memory import Memory
 from agent_events.frameworks.google_adk.nodes import cut_nodes, find_node, is_output
 from agent_events.frameworks.google_adk.plugin import RunPlugin
@@ -57,7 +57,7 @@ class Invocation:
             arguments = await CatchUp(conversation, memory, self._root, self._guardrails).arguments()
             async with self._tools.running():
                 stream = _Stream(self._events(arguments), self._plugin.model_requests)
-                with without_model_metrics():
+                with without_token_counts():
                     has_finished = await conversation.publish_stream(stream, self._relay)
             if has_finished:
                 await self._finish()
@@ -171,7 +171,7 @@ class Invocation:
 
 
 class _Stream:
-    """ADK's events, with the requests to models, which name the model of a turn that fails."""
+    """ADK's events, with the requests to models, which tell the model of a turn and its address."""
 
     def __init__(self, events: Any, model_requests: dict[Any, Any]) -> None:
         self.model_requests = model_requests

@@ -17,6 +17,7 @@ from agent_events.frameworks.google_adk.internals import cancel_late_nodes
 from agent_events.frameworks.google_adk.memory import Memory
 from agent_events.frameworks.google_adk.resumption import Resumption
 from agent_events.frameworks.google_adk.tools import ClientTool, ToolWork
+from agent_events.frameworks.shared.addresses import model_url
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.decoder import is_from
 
@@ -34,7 +35,7 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         self._memory = memory
         self._guardrails = guardrails
         self._tools = tools
-        self._nested_requests: dict[str, tuple[Any, float]] = {}
+        self._nested_requests: dict[str, tuple[Any, str | None, float]] = {}
         self._resumption = Resumption(memory, conversation.run.repeatable)
         self._client_tools: dict[str, Any] = {}
 
@@ -73,10 +74,11 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         for name, tool in tools.items():
             if type(tool).run_async is AgentTool.run_async:
                 tools[name] = self._as_subagent(tool)
+        url = model_url(getattr(context.get_invocation_context().agent, "canonical_model", None))
         if is_nested:
-            self._nested_requests[context.session.id] = llm_request, time.perf_counter()
+            self._nested_requests[context.session.id] = llm_request, url, time.perf_counter()
             return None
-        self.model_requests[context.agent_name, context.branch] = llm_request
+        self.model_requests[context.agent_name, context.branch] = llm_request, url
         self._resumption.add_steering(context.agent_name, llm_request.contents)
         if not tool_calls_around(context):  # the client is shown no call of a subagent's to run
             offered = [ClientTool(tool) for tool in conversation.tools if tool.name not in tools]
@@ -148,9 +150,11 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         shown = event.model_copy(update=_set_fields(changed)) if changed else event
         for response in shown.get_function_responses():
             await self._conversation.outputs.check(response.id, response.response)
-        request, started_at = self._nested_requests.pop(invocation_context.session.id, (None, None))
+        request, url, started_at = self._nested_requests.pop(
+            invocation_context.session.id, (None, None, None)
+        )
         await self._conversation.run.read(
-            [shown], source="google-adk", started_at=started_at, model=request and request.model
+            [shown], source="google-adk", url=url, started_at=started_at, model=request and request.model
         )
         return changed or event  # so that ADK does not ask the plugins again
 

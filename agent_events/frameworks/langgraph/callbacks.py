@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.langchain import get_client
 from langgraph.errors import GraphBubbleUp
+from langsmith.utils import tracing_is_enabled
 
 from agent_events.frameworks.langgraph.decoder.frames import Origin, conversation_in, is_node_event
 from agent_events.frameworks.langgraph.decoder.reply import MODEL_URL
@@ -16,6 +18,11 @@ from agent_events.frameworks.langgraph.guardrails import NodeError, turned_away
 from agent_events.frameworks.shared.addresses import model_url
 
 _STATE_EVENTS = ("manually_emit_state", "copilotkit_manually_emit_intermediate_state")
+
+
+def instrumented_by_langsmith() -> list[Literal["spans"]]:
+    """Tells whether LangSmith sends its traces through OpenTelemetry, where its spans have the tokens."""
+    return ["spans"] if tracing_is_enabled() and getattr(get_client(), "otel_exporter", None) else []
 
 
 class Listener(Protocol):

@@ -13,6 +13,7 @@ from itertools import takewhile
 from typing import Any
 
 from agent_events.events import LlmResponse, StateSnapshot, ToolResult
+from agent_events.frameworks.langgraph.callbacks import instrumented_by_langsmith
 from agent_events.frameworks.langgraph.carried import Carried
 from agent_events.frameworks.langgraph.checkpointers.thread import Thread
 from agent_events.frameworks.langgraph.decoder.frames import fields_of, nodes_in
@@ -57,7 +58,9 @@ class GraphRun:
         self._last_carried: object = None
         self._has_its_input = resumes
         """Whether the graph's state has the thread's messages. A checkpoint from before would lose them."""
-        self.stream = run.open_stream({"source": "langgraph"}, self._end_stream)
+        self.stream = run.open_stream(
+            {"source": "langgraph", "instrumented": instrumented_by_langsmith()}, self._end_stream
+        )
         self.stream.reader.attach(self)
         thread.after_step, thread.after_task = self._after_step, self._after_task
 

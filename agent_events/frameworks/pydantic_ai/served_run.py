@@ -13,7 +13,7 @@ from agent_events.frameworks.pydantic_ai.decoder import approval_requests
 from agent_events.frameworks.pydantic_ai.hooks import Inner, Outer, Scope, scoped
 from agent_events.frameworks.pydantic_ai.memory import Memory
 from agent_events.frameworks.pydantic_ai.messages import as_prompt
-from agent_events.frameworks.pydantic_ai.turn import Turn
+from agent_events.frameworks.pydantic_ai.turn import Turn, options_for
 from agent_events.frameworks.shared import refusals
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.frameworks.shared.conversions import schema_of
@@ -96,8 +96,9 @@ class ServedRun(Outer):
             await self.conversation.set_steps(["tools"])
         return node
 
-    async def before_request(self, history: list[Any], request: Any) -> None:
+    async def before_request(self, ctx: Any, request: Any) -> None:
         """Is the step before a turn, once every hook has let the request pass."""
+        history = ctx.messages
         checked = guardrails.prompts_in(history[-1])
         if len(history) != self._length:  # a summary may have taken the prompt's place, and is no mask
             checked = [part for part in checked if part.timestamp in self._prompt_times]
@@ -106,13 +107,13 @@ class ServedRun(Outer):
         await self._memory.save(history)
         await self.conversation.before_turn()
         await self.conversation.set_steps(["model"])
-        self._turn = Turn(self._run, request.model.model_name, self._agent.name)
+        self._turn = Turn(self._run, options_for(ctx, request.model, self._agent.name))
         self._output_tools = {tool.name for tool in request.model_request_parameters.output_tools}
 
     async def _read(self, ctx: Any, events: Any) -> None:
         """Publishes one node's events, and passes them on to the agent's own handler."""
         if self._is_asking:
-            self._turn = self._turn or Turn(self._run, ctx.model.model_name, self._agent.name)
+            self._turn = self._turn or Turn(self._run, options_for(ctx, ctx.model, self._agent.name))
             self._turn.attach(events)
 
         async def published() -> AsyncIterator[Any]:
@@ -233,5 +234,5 @@ class _LastCheck(Inner):
         self._served = served
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
-        await self._served.before_request(ctx.messages, request_context)
+        await self._served.before_request(ctx, request_context)
         return request_context

@@ -11,7 +11,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from agent_events.core.ids import new_id
 from agent_events.events import LlmResponse
 from agent_events.frameworks.pydantic_ai.hooks import Inner, Outer, Scope, current_scope, scoped
-from agent_events.frameworks.pydantic_ai.turn import Turn
+from agent_events.frameworks.pydantic_ai.turn import Turn, options_for
 from agent_events.frameworks.shared.conversation import Conversation
 from agent_events.reading.wrapping import wrap
 
@@ -48,7 +48,7 @@ class _Subagent(Outer):
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         await self.publish_results(ctx.messages[-1].parts)
         await self.conversation.before_turn()
-        turn = Turn(self.conversation.run, request_context.model.model_name, None)
+        turn = Turn(self.conversation.run, options_for(ctx, request_context.model))
         try:
             response = await handler(request_context)
         except exceptions.SkipModelRequest as skip:
@@ -74,9 +74,7 @@ class _Unseen(AbstractCapability):  # type: ignore[misc]
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         await self._conversation.before_turn()
         run, responses = self._conversation.run, list[Any]()
-        events = wrap(
-            responses, source="pydantic-ai", model=request_context.model.model_name
-        )  # starts the clock
+        events = wrap(responses, **options_for(ctx, request_context.model))  # starts the clock
         responses.append(await handler(request_context))
         *_, final = (each for each in events if isinstance(each, LlmResponse))
         if run.loop and not run.end:

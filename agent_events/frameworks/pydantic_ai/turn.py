@@ -3,21 +3,32 @@
 from dataclasses import replace
 from typing import Any
 
+from opentelemetry.trace import NoOpTracer
 from pydantic_ai import RequestUsage
 
 from agent_events.core.json import parse_object
 from agent_events.events import Event, LlmResponse, Revision
 from agent_events.parts import Part, ToolCall
+from agent_events.reading.options import Options
 from agent_events.reading.wrapping import wrap
 from agent_events.runs.run import Run
+
+
+def options_for(ctx: Any, model: Any, author: str | None = None) -> Options:
+    """Tells how to read a model's turn. An instrumented agent reports the tokens itself."""
+    options: Options = {"source": "pydantic-ai", "model": model.model_name}
+    if not isinstance(ctx.tracer, NoOpTracer):
+        options["instrumented"] = ("spans", "metrics")
+    if author:
+        options["author"] = author
+    return options
 
 
 class Turn:
     """Takes a response's events as they come, or only the whole response. The run ends it after a stop."""
 
-    def __init__(self, run: Run, model: str, author: str | None) -> None:
+    def __init__(self, run: Run, options: Options) -> None:
         self._run = run
-        options: Any = {"source": "pydantic-ai", "model": model} | ({"author": author} if author else {})
         self._reader, self._publish, self._flush, self._close = run.open_stream(options, self.cancel)
 
     @property

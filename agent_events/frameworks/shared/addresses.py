@@ -16,7 +16,7 @@ _MAKERS = {"gpt": "openai", "claude": "anthropic"}
 
 
 def model_url(model: Any, provider: str | None = None) -> str | None:
-    """Returns the address of a model, given as an object or as its settings, or None if it has the default."""
+    """Returns the address of a model, given as an object or as its settings, unless that is the default."""
     for holder in (model, *(_field(model, name) for name in _HOLDERS)):
         for name in _SETTINGS:
             if url := _field(holder, name):

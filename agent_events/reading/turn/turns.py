@@ -131,7 +131,7 @@ class Turns:
         ending = turn.finish()
         self.events += ending
         self.final = final = ending[-1]
-        self._spans.pop(turn).end(final)
+        self._spans.pop(turn).end(final, self.options.get("instrumented") or ())
         self.next_start = self.clock()
         return final
 

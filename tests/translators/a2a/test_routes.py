@@ -416,3 +416,22 @@ async def test_a_plain_reply_answers_the_tasks_question_if_it_fits(serve, questi
 
 async def test_a_reply_in_an_old_task_does_not_answer_a_later_tasks_question(serve):
     assert await reply_to(serve, APPROVAL, "Pay 1", "Pay 900", "Yes") == ([], 1)
+
+
+@pytest.mark.parametrize("place", ["task_id", "context_id"])
+async def test_a_reply_that_comes_twice_does_not_answer_the_next_question(serve, place):
+    answers = []
+
+    async def agent(run):
+        answers.extend(each.payload for _, each in run.answers)
+        await run.publish(Interrupt(reason="input_required", **APPROVAL))
+
+    async with a2a_client((await serve(agent)).url, streaming=False) as client:
+        [asked] = [each.task async for each in client.send_message(message("Pay", context_id="c"))]
+        yes = message("Yes", task_id=asked.id, context_id="c")
+        [_] = [each async for each in client.send_message(yes)]
+        if place == "context_id":
+            yes.message.ClearField("task_id")
+        with pytest.raises(errors.InvalidRequestError, match="already received"):
+            await anext(client.send_message(yes))
+    assert answers == [{"approved": True}]

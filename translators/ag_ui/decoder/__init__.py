@@ -11,6 +11,6 @@ events are not kept.
   rewrite what was sent.
 - CopilotKit's placeholder result, `Forwarded to client`, is dropped, so the call waits for the client's real
   one.
-- AG-UI counts tokens by run, so the run's last turn gets them all. Each model's share is in `usage.by_model`,
-  and is priced as that model's.
+- AG-UI counts tokens by run and model. The last turn gets the last model's, and each other model gets a
+  hidden turn.
 """
