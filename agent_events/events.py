@@ -176,10 +176,10 @@ class LlmResponse(_Content):
     """Set on a subagent's events. They are stored and counted, but are no part of the run's history."""
     private: Strings = sparse(())
     """What of this event no client may get, in the words of `--hide`, such as `tool-args:search`."""
-    # The rest is set on the final only.
-    provider: str | None = None
     requested_model: str | None = sparse(None)
     """The model that was asked for, which may be an alias of `model`."""
+    # The rest is set on the final only.
+    provider: str | None = None
     is_local: bool = sparse(False)
     """Whether the answer came from this machine, so that no hosted model's price applies."""
     finish_reason: FinishReason | None = None

@@ -167,6 +167,7 @@ class Progress:
             partial=True,
             author=final.author,
             model=final.model,
+            requested_model=final.requested_model,
             subagent_id=final.subagent_id,
             private=final.private,
             parts=parts,

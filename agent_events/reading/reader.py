@@ -51,6 +51,7 @@ class Reader:
         A LangGraph stream gets its decoder here, since none of its items may show its source.
         """
         self.turns.stream = stream
+        self.turns.note_request(stream)
         frame = getattr(stream, "ag_frame", None) or getattr(stream, "gi_frame", None)
         is_graph = frame and frame.f_globals.get("__name__", "").startswith("langgraph.")
         if is_graph and self._source in ("auto", "langgraph", "langchain"):
@@ -101,6 +102,7 @@ class Reader:
         is_agents = any(hasattr(kind, "blames_agent") and kind.blames_agent(exception) for kind in kinds)
         describe = failures.from_agent_exception if is_agents else failures.from_stream_exception
         self.turns.failure = describe(exception)
+        self.turns.note_request(exception)
         return self._end()
 
     def cancel(self) -> list[Event]:

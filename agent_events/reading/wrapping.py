@@ -235,6 +235,7 @@ async def _opened(reader: Reader, source: Any) -> Any:
     if inspect.isawaitable(source) and not isinstance(source, AsyncIterable):
         if inspect.iscoroutine(source):  # unlike a task, it has sent nothing yet
             reader.turns.request_starts()
+            reader.turns.note_request(source)
         try:
             with reader.turns.first_span().current():
                 source = _unwrapped(reader, await source)

@@ -309,7 +309,6 @@ class TurnBuilder:
             partial=False,
             parts=parts,
             provider=self._options.get("provider") or self.provider,
-            requested_model=self.requested_model,
             is_local=self.is_local,
             token_ids=tuple(self._token_ids) if self.wants_token_ids else None,
             lost_token_ids=self.lost_token_ids,
@@ -352,6 +351,7 @@ class TurnBuilder:
             "message_id": self.message_id,
             "author": self.author,
             "model": self.model or self.requested_model,
+            "requested_model": self.requested_model,
             "subagent_id": self.subagent_id,
             "private": self._private,
         }

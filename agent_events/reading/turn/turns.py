@@ -13,6 +13,7 @@ from agent_events.core.json import whole_characters
 from agent_events.events import Event, Failure, LlmResponse
 from agent_events.reading.options import Options
 from agent_events.reading.turn.builder import TurnBuilder
+from agent_events.reading.turn.requested import requested_model
 
 
 class Decoder(Protocol):
@@ -94,6 +95,11 @@ class Turns:
             return new_id()
         self._used_message_ids.add(wanted)
         return wanted
+
+    def note_request(self, source: Any) -> None:
+        """Takes the requested model from a stream, its opener or its exception, if the caller gave none."""
+        if not self.options.get("model") and (model := requested_model(source)):
+            self.options = {**self.options, "model": model}
 
     def request_starts(self) -> None:
         """Times the next turn from now, unless it is the first and the caller gave `started_at`."""
