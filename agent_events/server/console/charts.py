@@ -1,13 +1,13 @@
 """The figures of the Charts page. All come from `Store.stats`, so they equal those of the command."""
 
-from collections.abc import Sequence
-from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
 
 from agent_events.storage import Stats, Store, ToolStats
-from agent_events.storage.query.filters import TurnFilters
+from agent_events.storage.query.filters import Filters, check_choice
 
-Group = Literal["model", "owner", "author", "tool"]
 Unit = Literal["day", "hour", "minute"]
 
 _UNITS: dict[Unit, timedelta] = {
@@ -16,6 +16,21 @@ _UNITS: dict[Unit, timedelta] = {
     "minute": timedelta(minutes=1),
 }
 _MOST_PERIODS = 180
+
+# For each figure, by the start of its name, how the list of turns shows what is behind it.
+_OF_TURNS = {
+    "error": {"has": "error"},
+    "calls": {"has": "call"},
+    "invalid_call": {"has": "invalid_call"},
+    "unknown_cost": {"missing": "cost"},
+    "unknown_usage": {"missing": "usage"},
+    "ttft": {"sort": "-time_to_first_text"},
+    **{name: {"sort": f"-{name}"} for name in ("duration", "input_tokens", "output_tokens", "cost")},
+}
+_OF_CALLS = _OF_TURNS | {
+    "error": {"has": "failed_call"},
+    **{name: {"has": "result"} for name in ("results", "duration")},
+}
 
 
 class Totals(NamedTuple):
@@ -40,7 +55,7 @@ class Trend(NamedTuple):
     """Whether the oldest periods are left out. The totals still count them."""
 
 
-async def read_trend(store: Store, filters: TurnFilters) -> Trend | None:
+async def read_trend(store: Store, filters: Filters) -> Trend | None:
     """Groups the turns by the shortest unit of time in which they fit a chart. None if there are no turns."""
     unit: Unit = "day"
     rows = await store.stats(unit, **filters)
@@ -57,13 +72,28 @@ async def read_trend(store: Store, filters: TurnFilters) -> Trend | None:
     return Trend(unit, periods, totals, is_cut=len(shown) < len(rows))
 
 
-async def read_groups(store: Store, by: Group, filters: TurnFilters) -> Sequence[Stats | ToolStats]:
-    """Lists the busiest group first, and of owners the one who spent most."""
-    if by == "tool":
-        return sorted(await store.stats(by, **filters), key=lambda row: -row.calls)
-    rows = sorted(await store.stats(by, **filters), key=lambda row: -row.turns)
-    return sorted(rows, key=lambda row: -(row.cost or 0)) if by == "owner" else rows
+def in_order(rows: Iterable[Stats | ToolStats], sort: str) -> list[Stats | ToolStats]:
+    """Sorts by a field, with a minus the largest first. Rows that lack it come last either way."""
+    rows, field = list(rows), sort.removeprefix("-")
+    for row in rows[:1]:
+        check_choice("sort", field, list(type(row).model_fields))
+    known = (row for row in rows if getattr(row, field) is not None)
+    unknown = (row for row in rows if getattr(row, field) is None)
+    return [*sorted(known, key=attrgetter(field), reverse=sort != field), *unknown]
 
 
-def _start(period: Stats) -> datetime:
-    return datetime.fromisoformat(period.key or "")
+def behind(row: Stats | ToolStats | Totals, by: str | None, field: str = "turns") -> dict[str, Any]:
+    """Returns the parameters of the list of those turns from which a figure of a row comes."""
+    ways = _OF_CALLS if by == "tool" else _OF_TURNS
+    way = next((way for start, way in ways.items() if field.startswith(start)), {})
+    if by is None or isinstance(row, Totals):
+        return way
+    if by in _UNITS:
+        return {"since": _start(row), "until": _start(row) + _UNITS[by], **way}
+    if row.key is not None:
+        return {by: row.key, **way}
+    return {**way, "missing": [by, way["missing"]] if "missing" in way else by}
+
+
+def _start(period: Stats | ToolStats) -> datetime:
+    return datetime.fromisoformat(period.key or "").replace(tzinfo=UTC)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 UNKNOWN = "unknown"
-_LEFT_OUT = {"cost": "unknown_cost", "input_tokens": "unknown_usage", "output_tokens": "unknown_usage"}
+LEFT_OUT = {"cost": "unknown_cost", "input_tokens": "unknown_usage", "output_tokens": "unknown_usage"}
 _AGES = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
@@ -36,7 +36,7 @@ def known(row: Any, field: str) -> Any:
 
 def left_out(row: Any, field: str) -> int:
     """Counts the turns that a figure lacks, since their usage or cost is unknown."""
-    return getattr(row, _LEFT_OUT[field]) if field in _LEFT_OUT else 0
+    return getattr(row, LEFT_OUT[field]) if field in LEFT_OUT else 0
 
 
 def counted(value: int, noun: str) -> str:

@@ -3,29 +3,24 @@
 import base64
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import get_args
 from urllib.parse import quote
 
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from agent_events.core.logs import logger
 from agent_events.errors import NotFoundError, StorageError
-from agent_events.events import is_delta
 from agent_events.http.streaming import EventStream
 from agent_events.parts import File
 from agent_events.server.access import caller_of
-from agent_events.server.console import charts, content, live
+from agent_events.server.console import content, lists, live
 from agent_events.server.console.paging import Pager, Place
-from agent_events.server.console.query_string import Grouping, InRun, InSession, SessionForm, TurnForm, Wanted
+from agent_events.server.console.query_string import InRun, InSession
 from agent_events.server.console.rendering import HEADERS, Visit
 from agent_events.server.console.transcript import ENTRIES_A_PAGE, RunEntries, annotate, find_run
-from agent_events.storage import Page, Store
-from agent_events.storage.query.filters import Filters
-
-_ROWS_A_PAGE = 50
+from agent_events.storage import Store
 
 
 def console_routes(store: Store) -> list[BaseRoute]:
@@ -49,14 +44,16 @@ def console_routes(store: Store) -> list[BaseRoute]:
         return Route(path, console_page)
 
     return [
-        *(route(path, _sessions) for path in ("/", "/console", "/console/")),
+        *(route(path, lists.sessions) for path in ("/", "/console", "/console/")),
         route("/console/session", _session),
         route("/console/run", _run),
         route("/console/live", _live),
         route("/console/raw", _raw),
-        route("/console/turns", _turns),
-        route("/console/find", _find),
-        route("/console/charts", _charts),
+        route("/console/runs", lists.runs),
+        route("/console/turns", lists.turns),
+        route("/console/charts", lists.statistics),
+        route("/console/jobs", lists.jobs),
+        route("/console/find", lists.find),
         Mount("/console/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         route("/console/{unknown:path}", _unknown),
     ]
@@ -76,47 +73,6 @@ async def _unknown(visit: Visit) -> Response:
     raise NotFoundError("The console has no such page.")
 
 
-async def _sessions(visit: Visit) -> Response:
-    form = visit.read(SessionForm)
-    filters: Filters = form.for_store(visit.org)
-    page = await visit.store.sessions(limit=_ROWS_A_PAGE, after=visit.query.get("after"), **filters)
-    return visit.page("sessions.html", form=form, page=page)
-
-
-async def _turns(visit: Visit) -> Response:
-    store, form, after = visit.store, visit.read(TurnForm), visit.query.get("after")
-    filters = form.for_store(visit.org)
-    response_id = filters["response_id"] = visit.query.get("response_id")
-    page = await store.turns(limit=_ROWS_A_PAGE, after=after, **filters)
-    if response_id and after is None:
-        found = await visit.find(response_id, limit=_ROWS_A_PAGE)
-        page = Page([*(turn for turn in found if is_delta(turn.message)), *page], page.next)
-    return visit.page("turns.html", form=form, page=page, response_id=response_id)
-
-
-async def _find(visit: Visit) -> Response:
-    """Goes to the turn, session or trace with an id, or to a list if a provider has reused the id."""
-    store, wanted = visit.store, visit.read(Wanted).id.strip()
-    turns = await visit.find(wanted, limit=2)
-    if len(turns) > 1 and getattr(turns[0].message, "response_id", None) == wanted:
-        return RedirectResponse(visit.url("turns", response_id=wanted))
-    for turn in turns:
-        url = visit.url("run", session=turn.session_id, run=turn.run_id, turn=turn.message.message_id)
-        return RedirectResponse(url + "#found")
-    if await store.runs(session_id=wanted, org=visit.org, limit=1):
-        return RedirectResponse(visit.url("session", id=wanted))
-    for run in await store.runs(trace_id=wanted, org=visit.org, limit=1):
-        return RedirectResponse(visit.url("run", session=run.session_id, run=run.id))
-    raise NotFoundError(f"No turn has the response id or message id {wanted!r}, and no session has that id.")
-
-
-async def _charts(visit: Visit) -> Response:
-    form, by = visit.read(TurnForm), visit.read(Grouping).by
-    trend = await charts.read_trend(visit.store, form.for_store(visit.org))
-    rows = await charts.read_groups(visit.store, by, form.for_store(visit.org))
-    return visit.page("charts.html", form=form, trend=trend, groups=get_args(charts.Group), by=by, rows=rows)
-
-
 async def _session(visit: Visit) -> Response:
     """Shows the page of a session that the address names, and by default the last."""
     store, asked = visit.store, visit.read(InSession)
@@ -125,7 +81,8 @@ async def _session(visit: Visit) -> Response:
     if asked.start:
         sections = await pager.starting_at(Place(asked.start, asked.entry))
     elif asked.at:
-        sections = await pager.around(found := Place(asked.at, asked.entry))
+        position = asked.message and (await find_run(store, session.id, asked.at)).position_of(asked.message)
+        sections = await pager.around(found := Place(asked.at, position or asked.entry))
     else:
         sections = await pager.ending_at(Place(asked.before, asked.entry) if asked.before else None)
     branches = await store.branches(session.id)
@@ -147,9 +104,9 @@ async def _run(visit: Visit) -> Response:
     store, asked = visit.store, visit.read(InRun)
     session = await visit.session(asked.session)
     transcript = await find_run(store, session.id, asked.run)
-    branches = await store.branches(asked.session)
+    branches = await store.branches(session.id)
     await annotate(store, transcript, has_branches=len(branches) > 1)
-    found = transcript.message_positions().get(asked.turn)
+    found = transcript.position_of(asked.turn)
     first = (asked.first or 0) if found is None else found - found % ENTRIES_A_PAGE
     return visit.page(
         "run.html",

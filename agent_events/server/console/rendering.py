@@ -1,5 +1,6 @@
 """Renders the templates for one request."""
 
+from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -10,9 +11,10 @@ from starlette.responses import HTMLResponse
 
 from agent_events.core.validation import explain
 from agent_events.errors import NotFoundError
-from agent_events.server.console import content, figures, query_string
+from agent_events.server.console import charts, content, figures, query_string
 from agent_events.server.console.transcript import ENTRIES_A_PAGE
-from agent_events.storage import Store, StoredMessage, StoredSession
+from agent_events.storage import Store, StoredSession
+from agent_events.storage.query.filters import Filters
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -36,6 +38,7 @@ _templates = Environment(
 )
 _templates.filters.update(
     age=figures.age,
+    caption=query_string.caption,
     counted=figures.counted,
     dollars=figures.dollars,
     known=figures.known,
@@ -47,7 +50,9 @@ _templates.filters.update(
     seconds=figures.seconds,
     share=figures.share,
 )
-_templates.globals.update(content=content, ENTRIES_A_PAGE=ENTRIES_A_PAGE)
+_templates.globals.update(
+    charts=charts, content=content, ENTRIES_A_PAGE=ENTRIES_A_PAGE, LEFT_OUT=figures.LEFT_OUT
+)
 
 
 class Visit:
@@ -66,25 +71,33 @@ class Visit:
             raise NotFoundError(f"There is no session {session_id!r}.")
         return session
 
-    async def find(self, turn_id: str, *, limit: int) -> list[StoredMessage]:
-        found = await self.store.find(turn_id, limit=limit)
-        return [turn for turn in found if self.org in (None, (await self.store.session(turn.session_id)).org)]
-
     def read(self, parameters: type[M]) -> M:
         """Reads the parameters that are filled in. A bad one raises ValueError with the cause."""
+        given: dict[str, Any] = {name: value for name, value in self.query.items() if value}
+        given |= {name: list(filter(None, self.query.getlist(name))) for name in query_string.LISTS}
         try:
-            return parameters.model_validate({name: value for name, value in self.query.items() if value})
+            return parameters.model_validate(given)
         except ValidationError as error:
             raise ValueError(explain(error, "parameter {}".format)) from None
 
+    @cached_property
+    def form(self) -> query_string.FilterForm:
+        form = self.read(query_string.FilterForm)
+        return form if self.org is None else form.model_copy(update={"org": None})
+
     @property
-    def filters(self) -> dict[str, str]:
-        """The filters that were filled in, for links that keep them."""
-        return {name: self.query[name] for name in query_string.FILTERS if self.query.get(name)}
+    def filters(self) -> Filters:
+        """The filters for the store, within the operator's organisation."""
+        return self.form.for_store(self.org)
+
+    def narrowed(self, page: str, /, **parameters: Any) -> str:
+        """Builds the address of a list or of the charts, with this page's filters and some more."""
+        return self.url(page, **self.form.parameters(**parameters))
 
     def url(self, page: str = "", /, **parameters: object) -> str:
         """Builds a page's address. Ids go in the query, since one may hold a slash or be `..`."""
-        query = urlencode({name: value for name, value in parameters.items() if value is not None})
+        given = {name: value for name, value in parameters.items() if value is not None}
+        query = urlencode(given, doseq=True)
         return f"{self._root}/{page and 'console/' + page}{query and '?' + query}"
 
     def render(self, template: str, **values: Any) -> str:

@@ -1,5 +1,6 @@
 """A run as a transcript shows it: a list of entries, with each turn once, at the place where it opened."""
 
+from collections import deque
 from typing import NamedTuple
 
 from agent_events.core.deltas import DeltaMerger, fold
@@ -24,8 +25,8 @@ class RunEntries:
         self.start = RunStart(session_id=run.session_id, run_id=run.id)
         self.end: RunEnd | None = None
         self.subagents: dict[str, Subagent] = {}
-        # `annotate` fills these in, by message id.
-        self.superseded: set[str] = set()
+        # `annotate` fills these in: the positions off the current branch, and the rest by message id.
+        self.superseded: set[int] = set()
         self.costs: dict[str, float | None] = {}
         self.feedback: dict[str, Feedback | None] = {}
         self._entries: list[Event] = []
@@ -79,14 +80,35 @@ class RunEntries:
         merged = self._deltas[position].merged()
         return merged.model_copy(update={"parts": fold([merged])})
 
-    def message_positions(self) -> dict[str, int]:
-        entries = enumerate(self._entries)
-        return {entry.message_id: position for position, entry in entries if isinstance(entry, Message)}
+    def position_of(self, wanted: str) -> int | None:
+        """Finds the first entry that has this id: a message, a response, a call or a question."""
+        return next((position for position, entry in enumerate(self._entries) if wanted in _ids(entry)), None)
+
+    def positions_not_in(self, kept: "RunEntries") -> set[int]:
+        """Compares the run with a reading of it that leaves some entries out."""
+        waiting = deque(map(_identity, kept._entries))
+        left_out = set()
+        for position, entry in enumerate(self._entries):
+            if waiting and waiting[0] == _identity(entry):
+                waiting.popleft()
+            else:
+                left_out.add(position)
+        return left_out
 
     def window(self, first: int) -> range:
         """Returns the positions of the page that begins at `first`, or of the last page if there is none."""
         positions = range(self.size)
         return positions[first:][:ENTRIES_A_PAGE] or positions[-ENTRIES_A_PAGE:]
+
+
+def _ids(entry: Event) -> list[str | None]:
+    own = (getattr(entry, name, None) for name in ("message_id", "response_id", "interrupt_id"))
+    return [*own, *(call.call_id for call in getattr(entry, "calls", ()))]
+
+
+def _identity(entry: Event) -> str | Event:
+    """Returns what is the same in two readings of an entry. A live turn grows between them."""
+    return entry.message_id if isinstance(entry, Message) else entry
 
 
 def no_run(session_id: str, run_id: str) -> NotFoundError:
@@ -99,21 +121,19 @@ async def find_run(store: Store, session_id: str, run_id: str) -> RunEntries:
     raise no_run(session_id, run_id)
 
 
-async def read_run(store: Store, run: StoredRun) -> RunEntries:
+async def read_run(store: Store, run: StoredRun, *, branch: bool = False) -> RunEntries:
     transcript = RunEntries(run)
-    async for event in store.replay(run.session_id, run_id=run.id):
+    async for event in store.replay(run.session_id, run_id=run.id, branch=branch):
         transcript.add(event)
     return transcript
 
 
 async def annotate(store: Store, transcript: RunEntries, *, has_branches: bool) -> None:
-    """Adds what events do not tell: costs, feedback, and which messages are off the current branch."""
+    """Adds what events do not tell: costs, feedback, and which entries are off the current branch."""
     run = transcript.run
     turns = await store.turns(session_id=run.session_id, run_id=run.id, limit=2**30)
     rated = await store.feedback(session_id=run.session_id, run_id=run.id, limit=2**30)
     transcript.costs = {each.message.message_id: each.cost for each in turns}
     transcript.feedback = {each.message.message_id: each.feedback for each in rated}
     if has_branches:
-        branch = store.replay(run.session_id, run_id=run.id, branch=True)
-        kept = {event.message_id async for event in branch if isinstance(event, Message)}
-        transcript.superseded = transcript.message_positions().keys() - kept
+        transcript.superseded = transcript.positions_not_in(await read_run(store, run, branch=True))

@@ -65,7 +65,7 @@ async def test_chromium_shows_markup_as_text_on_every_page(store):
         await store.set_feedback(x, x, -1, x)
         query = urlencode(dict.fromkeys(("id", "text", "model", "tool", "owner", "author"), x))
         charts = (f"console/charts?by={group}&" for group in ("model", "owner", "author", "tool"))
-        for path in ("?", "console/turns?", *charts, "console/find?", "console/session?"):
+        for path in ("?", "console/runs?", "console/turns?", *charts, "console/find?", "console/session?"):
             assert await page.open(f"{url}/{path}{query}") == 200
             assert x in (await page.texts("main"))[0]
             assert await page.texts("main :is(script, [onerror])") == []

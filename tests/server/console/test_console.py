@@ -90,7 +90,7 @@ async def test_an_empty_database_says_how_to_fill_it(client, path):
         ("/console/run?session=s&run=r&first=-1", 400, "Bad parameter first"),
         ("/console/raw?session=s&run=r&entry=9", 404, "no entry 9"),
         ("/console/raw?session=s&run=r&entry=0&piece=9", 404, "no piece 9"),
-        ("/console/find?id=gone", 404, "No turn has"),
+        ("/console/find?id=gone", 404, "Nothing has the id"),
         ("/console/elsewhere", 404, "no such page"),
     ],
 )
@@ -167,9 +167,9 @@ async def test_charts_compare_models(store, client):
     assert "quick 50.0% – slow 0.0% –" in words(response)
     assert "Tokens in 3,000 1 turn unknown Tokens out 150 1 turn unknown Cost unknown" in words(response)
     assert re.findall(r'<rect class="strong" width="(.*?)"', response.text)[:2] == ["25.00%", "100.00%"]
-    failures = await client.get(link(response, "status=error"))
+    failures = await client.get(link(response, "model=quick&amp;has=error"))
     assert re.findall("<code>(.*?)</code>", failures.text) == ["the-failed-one"]
-    failures = await client.get(link(response, "missing=model&amp;status=error"))
+    failures = await client.get(link(response, "has=error&amp;missing=model"))
     assert re.findall("<code>(.*?)</code>", failures.text) == ["the-nameless-one"]
     assert '<option value="model" selected>' in failures.text
 

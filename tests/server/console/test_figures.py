@@ -129,7 +129,7 @@ async def test_either_name_of_a_model_finds_its_failures(store, client):
     for name in ("gpt-4o", "gpt-4o-2024-08-06"):
         charts = await client.get(f"/console/charts?model={name}")
         assert "gpt-4o 13.4%" in words(charts)
-        assert (await client.get(link(charts, "status=error"))).text.count("Slow down.") == 9
+        assert (await client.get(link(charts, "has=error"))).text.count("Slow down.") == 9
     # 1,001 tokens in at $2.50 a million, and 7 out at $10.
     for path in ("turns?text=s1", "session?id=s1"):
         assert re.search(
@@ -177,7 +177,14 @@ async def test_every_page_works_on_a_database_of_the_first_release(database):
         *_, first = await store.turns()
         of_run = f"session=session&run={first.run_id}"
         paths = [
-            *("?feedback=up&archived=false", "?text=a", "turns", "turns?text=a&missing=author", "charts"),
+            *(
+                "?feedback=up&archived=false",
+                "?text=a",
+                "runs",
+                "turns",
+                "turns?text=a&missing=author",
+                "charts",
+            ),
             *(f"charts?by={group}" for group in ("owner", "author", "tool")),
             *(f"{page}?{of_run}" for page in ("run", "raw")),
             *(f"session?id=session&{word}={first.run_id}" for word in ("from", "at", "before")),

@@ -1,5 +1,9 @@
 """The console is for operators, who see everything."""
 
+import html
+import re
+from typing import get_args
+
 import pytest
 
 from agent_events.events import (
@@ -15,7 +19,10 @@ from agent_events.events import (
 from agent_events.parts import Reasoning, Text, ToolCall
 from agent_events.server import Caller
 from agent_events.server.console import console_routes
-from tests.server.console.tools import exported, turn, visiting, words
+from agent_events.server.console.query_string import Group
+from agent_events.storage import Store
+from tests.server.console.tools import exported, record, turn, visiting, words
+from tests.support.operations import work_a_day
 
 TRACE = "5ec2e7" * 5 + "00"
 
@@ -59,7 +66,7 @@ async def test_an_operator_sees_everything_and_what_is_private(planted):
         assert session.count("The agent failed. SecretError") == 2
         turns = words(await client.get("/console/turns"))
         assert f"SecretError · trace {TRACE}" in turns
-        assert "marked stop private" in turns
+        assert "marked in s stop private" in turns
         assert (await client.get(f"/console/find?id={TRACE}")).url.path == "/console/run"
 
 
@@ -73,3 +80,52 @@ async def test_no_page_is_for_an_owner_not_even_of_her_own_sessions(planted):
             assert "Operators only" in refused.text
             assert "secret" not in refused.text
             assert (await operator.get(address)).status_code == (404 if "unknown" in path else 200), path
+
+
+async def test_an_organisations_operator_reaches_no_row_of_another(database):
+    """All that the rival has is named "secret" or "eve", or is the only one of its kind."""
+    async with Store(database) as store:
+        await work_a_day(store)
+        [theirs] = await store.turns(org="rival")
+        [stored_call] = theirs.message.calls
+        ids = ["secret", "secret-hooked", "said-secret-hooked", theirs.message.message_id, "eve", "rival"]
+        of_run = "session=secret&run=secret-hooked&first=0"
+        async with (
+            visiting(store, Caller("staff", is_operator=True, org="acme")) as hers,
+            visiting(store) as unbound,
+        ):
+            for path in [f"find?id={id}" for id in ids] + [
+                *(f"{page}?{of_run}" for page in ("run", "raw", "live")),
+                *("session?id=secret", "session?id=secret&at=secret-hooked"),
+            ]:
+                answers = [await client.get(f"/console/{path}") for client in (unbound, hers)]
+                assert [answer.status_code for answer in answers] == [200, 404], path
+            groupings = [f"charts?by={by}&" for by in get_args(Group)]
+            shared_ids = f"response_id={theirs.message.response_id}", f"any_id={stored_call.call_id}"
+            for page in ("?", "runs?", "turns?", "jobs?", *groupings):
+                for query in ("", "org=rival", "text=pay", "sort=owner" * ("by" not in page), *shared_ids):
+                    answer = await hers.get(f"/console/{page}{query}")
+                    assert answer.status_code == 200, page + query
+                    assert not re.search(r"secret|\beve\b|rival", answer.text), page + query
+            for id in (theirs.message.response_id, stored_call.call_id):
+                assert "secret" not in (await hers.get(f"/console/find?id={id}")).text
+                assert "secret" in (await unbound.get(f"/console/find?id={id}")).text
+            for page in ("", "runs", "turns"):
+                assert "No " + (page or "sessions") in words(await hers.get(f"/console/{page}?owner=eve"))
+            charts = words(await hers.get("/console/charts"))
+            assert "1 background job keeps failing" in charts
+            assert "Runs 3 completed 2 input required 1 failed agent_error Turns 5 " in charts
+
+
+async def test_each_figure_of_the_charts_leads_to_as_many_turns(store, client):
+    await work_a_day(store)
+    await record(store, "nameless", "Hi", turn(model=None, finish_reason="error"), turn("Unpriced"))
+    checked = 0
+    for query in [f"by={by}" for by in get_args(Group) if by != "tool"] + ["by=agent&tool=pay&period=day"]:
+        page = (await client.get(f"/console/charts?{query}")).text
+        counts = r'(?:(?:data-name="|<dt>)(?:Turns|Failed)(?:">|<dd>)|<small>)\s*<a href="(.*?)">(\d+)'
+        for address, count in set(re.findall(counts, page)):
+            turns = await client.get(html.unescape(address))
+            assert turns.text.count('class="session"') == int(count), address
+            checked += 1
+    assert checked > 50
