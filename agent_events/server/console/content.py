@@ -11,6 +11,7 @@ from agent_events.core.json import as_text
 from agent_events.core.media import media_type
 from agent_events.events import Data, Event, Interrupt, ToolResult
 from agent_events.parts import File, Opaque, Part, ProviderResult, Reasoning, Text, ToolCall
+from agent_events.storage.search import text as search
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """The types of file that a page shows. SVG is not among them, since it can hold a script."""
@@ -94,6 +95,17 @@ class Allowance:
         end = size // 4
         self._used[kind] += 2 * end
         return Excerpt(_visible(text[:end]), len(text) - 2 * end, _visible(text[-end:]))
+
+
+def said_in(entry: Event) -> str:
+    """Returns the text of an entry that a search reads."""
+    return as_text(entry.output) if isinstance(entry, ToolResult) else getattr(entry, "text", "")
+
+
+def match_in(term: str | None, *texts: str | None) -> search.Excerpt | None:
+    """Finds a search's term in the first of the texts that has it."""
+    found = (search.excerpt(search.readable(text), term) for text in texts if term and text)
+    return next(filter(None, found), None)
 
 
 def label(text: str, length: int = 255) -> str:

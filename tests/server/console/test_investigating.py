@@ -139,7 +139,7 @@ async def test_a_tools_errors_lead_to_the_calls_that_failed(store):
             assert await shown(page, "[data-status=failed_call]") == ["failed call"] * 3
             assert await shown(page, "[data-name=Owner]") == ["owner 65", "owner 35", "owner 5"]
         await go(page, "a.session")
-        assert await shown(page, "[data-kind=result]") == ["result error c Receipt 65"]
+        assert await shown(page, "[data-kind=result] :is(.badge, .code)") == ["error", "Receipt 65"]
 
 
 async def test_any_id_leads_to_its_place_from_either_box(store):
@@ -193,6 +193,38 @@ async def test_among_many_owners_the_one_who_fails_and_the_one_who_spends_are_a_
         await go(page, "nav a:text('Turns')")
         assert await shown(page, ".chips a") == ["Model small ×", "Owner owner 213 ×"]
         assert await shown(page, "a.session, [data-name=Owner]") == ["s213", "owner 213"]
+
+
+async def test_a_search_shows_an_excerpt_and_opens_at_the_match(store):
+    for number in range(1, 66):
+        said = "Filler. " * 5000 + "The Zürich office is closed. " + "Filler. " * 5000
+        await record(store, "s", f"Question {number}", turn(said if number == 5 else f"Answer {number}."))
+    async with console(store) as page:
+        for path, link in [("", ".subject > a"), ("runs", ".subject > a"), ("turns", "a.session")]:
+            await page.open(f"{page.url}/console/{path}")
+            await go(page, "[name=text]", "zurich")
+            [excerpt] = await shown(page, ".match")
+            assert "Filler. The Zürich office is closed." in excerpt
+            await go(page, link)
+            assert await shown(page, "#found mark") == ["Zürich"]
+            assert await is_in_view(page, "#found mark")
+            assert await shown(page, ".run:has(#found) [data-role=user] .text") == ["Question 5"]
+
+
+async def test_a_search_folds_marks_in_every_script_and_reads_results_and_feedback(store):
+    words = {"احمد": "أحمد", "مرحبا": "مَرْحَبًا", "שלום": "שָׁלוֹם", "जरूर": "ज़रूर", "one two": "one\ntwo"}
+    for written in words.values():
+        await record(store, "s", f"Note: {written}")
+    asking = turn(ToolCall(call_id="c", name="f", arguments="{}"), message_id="m")
+    await record(store, "s", "Go", asking, ToolResult(call_id="c", output={"order": 'say "hi"'}))
+    await store.set_feedback("s", "m", -1, "Far too curt")
+    async with console(store) as page:
+        for term, written in (words | {'say "hi"': 'say "hi"', "too curt": "too curt"}).items():
+            await page.open(page.url)
+            await go(page, "[name=text]", term)
+            assert await shown(page, "mark") == [" ".join(written.split())], term
+            await go(page, ".subject > a")
+            assert " ".join(written.split()) in (await shown(page, "#found"))[0].replace("\\", ""), term
 
 
 async def test_a_superseded_branch_is_marked_whole(store):

@@ -118,5 +118,5 @@ document.addEventListener("click", ({ target }) => {
 });
 document.addEventListener("visibilitychange", follow);
 const isRunning = document.querySelector("[data-live] .run [data-status=running]");
-if (isRunning && !new URLSearchParams(location.search).has("entry")) scrollTo(0, document.body.scrollHeight);
+if (isRunning && !location.hash && !new URLSearchParams(location.search).has("entry")) scrollTo(0, document.body.scrollHeight);
 follow();
