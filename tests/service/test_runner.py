@@ -228,7 +228,8 @@ async def test_a_function_agent_that_is_called_again_gets_its_answer_again(worke
 
     async def agent(run):
         if run.input:
-            return await run.pause(Interrupt(interrupt_id="q", reason="input"))
+            await run.pause(Interrupt(interrupt_id="q", reason="input"))
+            return
         heard.append([answer.payload for _, answer in run.answers])
         began.set()
         await asyncio.sleep(60 * (run.attempt == 1))
