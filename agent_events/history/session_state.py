@@ -165,6 +165,8 @@ class SessionState:
         self.last_run_id = ""
         self.last_fork_seq = 0
         """The `seq` of the latest event that went back: a run's start, or an end that dropped checkpoints."""
+        self.scratch: dict[str, Any] = {}
+        """What a run has worked out from the log, for the next run. It lasts only while this is cached."""
         self._log: list[tuple[int, Event | None]] = []
         """Each event with its parent's `seq`. Its own `seq` is its position, counted from 1."""
         self._last_seqs: dict[str, int] = {}

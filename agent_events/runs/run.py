@@ -180,6 +180,11 @@ class Run:
         return next(reversed(self.checkpoints), None)
 
     @property
+    def scratch(self) -> dict[str, Any]:
+        """A cache for what follows from the session's log. A later run on this worker may still find it."""
+        return self._life.state.session.scratch
+
+    @property
     def has_branched(self) -> bool:
         """Whether the session has left its branch since the latest checkpoint, as by an edit."""
         session = self._life.state.session

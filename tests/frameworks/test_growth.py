@@ -1,5 +1,7 @@
 """What a run stores does not grow with its thread, even where the prompt changes with each request."""
 
+from unittest.mock import Mock
+
 import agents
 import pydantic_ai
 import pytest
@@ -10,6 +12,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware, dynamic_prompt
 from langgraph.checkpoint.memory import InMemorySaver
 
 from agent_events.core.ids import new_id
+from agent_events.frameworks.shared import conversation
 from tests.frameworks.parity import YES
 from tests.frameworks.strict_model import call, strict_model
 from tests.frameworks.support import adk_model, chat_openai, client, pydantic_model
@@ -62,8 +65,9 @@ BUILDERS = {
 
 
 @pytest.mark.parametrize("name", BUILDERS)
-async def test_a_late_exchange_stores_no_more_than_an_early_one(name, tmp_path):
-    sizes = []
+async def test_a_late_exchange_stores_and_replays_no_more_than_an_early_one(name, tmp_path, monkeypatch):
+    sizes, replays = [], []
+    monkeypatch.setattr(conversation, "put_back", replay := Mock(wraps=conversation.put_back))
 
     def measure(_, event):
         if not getattr(event, "partial", False):
@@ -77,6 +81,8 @@ async def test_a_late_exchange_stores_no_more_than_an_early_one(name, tmp_path):
             await thread.say(call("refund"))
             assert "Refunded" in (await thread.answer(YES)).output
             await thread.say("Thanks")
+            replays.append(replay.call_count - sum(replays))
     assert "The time is" in model.prompt()
     assert sizes[-1] < 1.1 * sizes[1]
+    assert 0 < replays[-1] <= replays[1]
     assert max(sizes) < len(LONG_MESSAGE)

@@ -1,6 +1,7 @@
 """What ADK remembers of a thread, restored from our checkpoints and saved to them."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any, Self
 
 from google.adk.artifacts import InMemoryArtifactService
@@ -48,7 +49,7 @@ class Memory:
 
     @classmethod
     async def restore(cls, conversation: Conversation, runner: Any) -> Self:
-        saved, events = conversation.recall(_parsed) or _parsed([])
+        saved, events = conversation.recall(_parsed, copies=False) or _parsed([])
         service, ids = runner.session_service, conversation.ids
         app_name, user_id = runner.app_name, _user_id(conversation.run.owner)
         keeper: Keeper
@@ -161,4 +162,6 @@ def _user_id(owner: str | None) -> str:
 def _parsed(saved: Any) -> tuple[dict[str, Any], list[Event]]:
     if isinstance(saved, list):  # release 0.2 stored only the events
         saved = {"events": saved, "artifacts": {}, "early_results": []}
-    return saved, [event_from_json(each) for each in saved["events"]]
+    # The run changes its copy, but only adds to the events.
+    own = {key: list(value) if key == "events" else deepcopy(value) for key, value in saved.items()}
+    return own, [event_from_json(each) for each in saved["events"]]

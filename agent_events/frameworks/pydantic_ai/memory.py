@@ -1,6 +1,7 @@
 """A Pydantic AI agent's memory: its message history, and what its tools have changed in `deps`."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import pydantic_ai as ai
@@ -22,7 +23,7 @@ class Memory:
         self._conversation = conversation
         self._dumps: dict[int, tuple[Any, Any]] = {}
         """Each message that was serialised, with its JSON, by its `id`."""
-        self.history, changes = conversation.recall(self._read) or ([], [])
+        self.history, changes = conversation.recall(self._read, copies=False) or ([], [])
         self.is_rebuilt = False
         """Whether the history begins with messages that the framework did not make."""
         self._changes = ContextChanges(context)
@@ -33,7 +34,7 @@ class Memory:
         saved = {"messages": saved, "context": []} if isinstance(saved, list) else saved  # as 0.2 stored it
         history = ModelMessagesTypeAdapter.validate_json(dump(saved["messages"]))
         self._note(history, saved["messages"])
-        return history, saved["context"]
+        return history, deepcopy(saved["context"])
 
     async def catch_up(self) -> tuple[list[InputMessage], Any]:
         """Adds what is new to the history. Returns the messages for the prompt, and the deferred results."""

@@ -7,8 +7,10 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import reduce
 from itertools import takewhile
+from operator import is_
 from typing import Any, TypeVar, Unpack
 
+from agent_events.core import json
 from agent_events.core.logs import logger
 from agent_events.errors import AgentError
 from agent_events.events import (
@@ -80,15 +82,23 @@ class Conversation:
         if any(each.digests for each in chain[start:]):
             self.forget("the bytes of one of its files are lost")
             return
-        changes = (put_back(each.value, (each.ids or {})["taken"]) for each in chain[start:])
-        saved: dict[str, Any] = reduce(applied, changes, {})
-        self._saved = saved
+        saved = self._saved = self._folded(chain[start:])
         self.ids = (chain[-1].ids or {})["own"]
         last_step = next(each for each in reversed(chain) if not (each.ids or {}).get("only_answers"))
         self._history = History(self.run.history, last_step.messages)
         if self.is_resuming and self._brings_replies:
             held = [(Interrupt(**asked), Answer(**answer)) for asked, answer in saved["answers"]]
             self.answers = held + self.run.answers
+
+    def _folded(self, chain: list[Checkpoint]) -> dict[str, Any]:
+        """Applies the checkpoints' changes. If the last run had the first of them, it goes on from there."""
+        known, saved = self.run.scratch.get(__name__, ((), {}))
+        if len(known) > len(chain) or not all(map(is_, known, chain)):
+            known, saved = (), {}
+        changes = (put_back(each.value, (each.ids or {})["taken"]) for each in chain[len(known) :])
+        folded: dict[str, Any] = reduce(applied, changes, saved)
+        self.run.scratch[__name__] = chain, folded
+        return folded
 
     def recall(self, parse: Callable[[Any], T], *, copies: bool = True) -> T | None:
         """Returns the framework's memory as `parse` reads it from JSON, or None if there is none.
@@ -98,7 +108,7 @@ class Conversation:
         if not self._saved:
             return None
         memory = self._saved["memory"]
-        return self._unless_damaged(lambda: parse(deepcopy(memory) if copies else memory))
+        return self._unless_damaged(lambda: parse(json.parse(json.dump(memory)) if copies else memory))
 
     def _unless_damaged(self, read: Callable[[], T]) -> T | None:
         """Reads saved memory, which a filter or an upgrade of the framework may have made unreadable."""
