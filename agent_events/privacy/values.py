@@ -44,7 +44,9 @@ def transformed_value(transforms: Transforms, value: Any) -> Any:
 
 def transformed_fields(transforms: Transforms, fields: dict[str, Any]) -> Any:
     """Returns a protocol's JSON object with its text changed, and its ids and numbers as they were."""
-    return with_labels_of(fields, transformed_value(transforms, fields)) if transforms else fields
+    if not transforms:
+        return fields
+    return with_labels_of(fields, transformed_value(transforms, fields), are_settings=True)
 
 
 def transformed_request(transforms: Transforms, request: Request) -> Request:
