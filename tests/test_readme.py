@@ -11,7 +11,15 @@ from tests.support.examples import ROOT, commands
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = [ROOT / "README.md", *MANUAL]
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
-OTHER_PROGRAMS_FLAGS = {"--quick", "--format", "--incremental-streaming-output", "--seconds", "--factory"}
+OTHER_PROGRAMS_FLAGS = {
+    "--help",
+    "--data-binary",
+    "--quick",
+    "--format",
+    "--incremental-streaming-output",
+    "--seconds",
+    "--factory",
+}
 each_page = pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 
 

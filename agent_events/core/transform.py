@@ -1,4 +1,12 @@
-"""The `Transform` protocol, which filters and views share, and the making of one for each stream."""
+"""The `Transform` protocol, which filters and views share, and the making of one for each stream.
+
+- A run's input goes through one copy of the transform, and its work through another. Each copy is closed when
+  its share is over, and what `close` returns goes out before the run's end.
+- A run keeps its start and its end even if a transform drops them. A filter that drops a failed turn leaves
+  the run failed.
+- A transform also gets messages with no run around them: a history that is compared with a client's, a title,
+  and for a filter the lines of the log.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy

@@ -3,6 +3,15 @@
 These protocols have no thread id, so the store is asked for runs whose hashes the request's history has.
 Each of their sessions is tried in turn, and the reconciler decides while the run holds it. A request that can
 join none starts a fork.
+
+- A fork stores its whole history, so deleting or pruning its origin takes nothing from it. A history of over
+  32,768 characters of JSON is forked only once for having moved on. After that it takes a branch, as a named
+  one does.
+- The system prompt and Responses' `instructions` are stored whenever they change, with `replaces_prompt` set.
+- Where the agent masked or withdrew a message, the model gets the revised history in place of the client's
+  copy.
+- Where a view or a mark kept part of a turn from the client, the model gets the stored turn in place of the
+  client's copy, since providers refuse a tool loop that has lost its reasoning.
 """
 
 import asyncio

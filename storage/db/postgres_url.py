@@ -2,6 +2,12 @@
 
 asyncpg handles most parameters itself, and sends those that it does not know to the server, which names any
 that it does not know either. The few that belong to libpq alone are handled here.
+
+- `hostaddr`: the address to connect to. `verify-full` and `~/.pgpass` still go by the host's name.
+- `connect_timeout`: seconds for each host. The default is 10.
+- `keepalives`, `keepalives_idle`, `keepalives_interval`, `keepalives_count`, `tcp_user_timeout`: as in libpq.
+  By default, Linux drops a dead connection after half a `lease`.
+- `client_encoding`, `load_balance_hosts`, `sslsni`, `sslcompression`: accepted, with no effect.
 """
 
 import os

@@ -1,4 +1,69 @@
-"""The tables. `docs/schema.md` describes them, and `migrations/` makes them."""
+"""The tables. `docs/schema.md` describes them, and `migrations/` makes them.
+
+What is for the store's own use is described here. In `runs`:
+
+- `request_hash`, `history_hash`: on the provider routes, hashes of the conversation as the request gave it,
+  and up to the run's end. A later request finds its session by them.
+- `lease`, `lease_expires`: the writer's token, and the Unix time after which another process may take the
+  run. A run that waits for a worker has no token, and is given up at that time.
+- `worker`: names the process that runs it, so that a restarted server can tell when that process is certainly
+  dead.
+- `attempt`, `attempt_seq`, `failed_attempts`: how many workers it has had, where the latest began, and how
+  many in a row finished no step.
+- `continuation`: what another worker needs of its request, as JSON. It is null once the run has ended.
+- `agent`, `reports_end`: the name under which its agent is served, and whether `on_run_end` is to hear of it.
+
+In `messages`:
+
+- `opened_after`, `outline`: where its parts first showed among other events, so that parallel turns reload in
+  their live order. Null when the final alone tells.
+
+`run_journal`: the merged deltas of turns that have no final yet. A turn's rows go in the commit that stores
+its final.
+
+- `session_id`, `after_seq`, `tick`: the key: the event that the delta followed, and its place among the run's
+  deltas.
+- `message_id`, `body`: the turn, and the delta.
+
+`inbox`: messages that wait for their thread. A row goes in the commit that stores its run's input.
+
+- `session_id`, `run_id`: the key, with the id that its run will have.
+- `owner`, `agent`, `created_at`, `continuation`: as in `runs`.
+- `input`: its events after the filters, as JSON Lines.
+- `is_reply`, `position`: the order: answers and results first, and then by position.
+- `is_held`, `steers`, `steered_run_id`: whether it waits behind a question, whether it steers, and the run
+  that is taking it.
+
+`jobs`: work that is due. A row goes once the work is done, and outlives its session.
+
+- `id`, `kind`, `details`: `advance` takes a run over or starts a waiting message, `run_end` calls the
+  hook, and `forget` has an agent delete its own copy of a session.
+- `session_id`, `run_id`, `owner`, `agent`, `created_at`: only a worker that serves the agent takes it. Only
+  `run_end` names a run.
+- `due_at`, `holder`: the Unix time of its next try, and the token of the worker that has it.
+- `failures`, `error`: how often it has failed, and the class of the last exception.
+
+`search_texts`: what search compares. A withdrawn message has no row.
+
+- `session_id`, `seq`: the message. A title has the `seq` 0.
+- `text`: its text and its feedback's comment, a line each, in lower case and without marks.
+- `id`, `grams`: on SQLite, its `rowid` in the index. On PostgreSQL, its keys there.
+
+`search_index` is an FTS5 table on SQLite, and a GIN index on PostgreSQL, which needs no extension. It holds
+no words. Its keys, `grams`, are 20-bit hashes of every four characters in a word, or of every two in Chinese,
+Japanese and Korean. A deleted text's keys stay on disk until SQLite merges the index, which `erase` makes it
+do, or until PostgreSQL vacuums.
+
+A row of each table of files:
+
+- `files`: one `owner`'s file, with its `id`, `digest`, `size` and `blob`. An unused upload has `expires_at`.
+- `file_uses`: a `session_id` that refers to a `file_id`. For a waiting message it has a `waiting_run_id`.
+- `file_chunks`: one MiB of a `blob`'s `data`, at a `position`.
+- `loose_blobs`: a `blob` that no file names, with its `delete_at`.
+- `file_settings`: the `secret` that signs URLs, and the `url` of `--files`.
+
+`agent_events_version` has Alembic's `version_num`.
+"""
 
 import re
 from collections.abc import Callable, Iterable

@@ -32,4 +32,7 @@ the commits until they are stored (supplier.py).
 A failed commit is retried, and may have landed unseen, so a retry first reads how far the run is stored.
 When a run has waited too long, its subscribers are told that it failed, and its unconfirmed events are
 rewritten to say so. They are still stored if the database comes back.
+
+While a turn is stored, it takes about three times its size in memory, and the worker's other runs wait to
+start or end.
 """

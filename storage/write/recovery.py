@@ -1,6 +1,19 @@
 """Deals with the runs whose workers are gone: each waits for another worker, or is closed.
 
 A run that waits has no lease. Its `lease_expires` is then the time at which it is given up.
+
+After an outage of the database:
+
+- What was announced as failed is stored as failed, with its content. A commit that landed with no
+  acknowledgement is corrected, unless its process dies or loses the lease first.
+- No worker could renew its leases meanwhile, so a lapsed lease says nothing of its worker. A store that saw
+  the outage, or sees that PostgreSQL has restarted, waits for one `lease` before it closes another worker's
+  runs.
+
+A read-only store closes nothing. Its followers are given the same ending once the lease has lapsed, but its
+lists say `running` until a writer has closed the run. A worker that wakes after that can write no more. Its
+clients get `reconnect` if the run goes on elsewhere, and else `storage_error`. On PostgreSQL, a frozen worker
+loses its locks after half a lease.
 """
 
 from collections import defaultdict

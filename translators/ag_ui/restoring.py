@@ -1,4 +1,14 @@
-"""A thread as one run that brings any client up to date, whatever it holds already."""
+"""A thread as one run that brings any client up to date, whatever it holds already.
+
+It has, in order:
+
+- One or two `MESSAGES_SNAPSHOT`s that empty the client's list, since the client would keep known messages in
+  their old order. They may hold placeholders, which the next snapshot removes.
+- A `MESSAGES_SNAPSHOT` of the finished messages, and the state.
+- The start and end of each subagent.
+- Any open turn from its start, and the rest of the live run.
+- The latest run's ending, so a pending call or an approval comes back too.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,4 +1,8 @@
-"""When a worker collects its garbage."""
+"""When a worker collects its garbage.
+
+`serve` collects all garbage every 5 s when idle, and a second later for each ten live runs, since that pauses
+every stream. A mounted `App` leaves the collector to its host.
+"""
 
 import asyncio
 import ctypes

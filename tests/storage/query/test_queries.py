@@ -14,6 +14,7 @@ from agent_events.core.deltas import OpenTurns
 from agent_events.events import Failure, InputMessage, Interrupt, Timing, ToolResult, Usage
 from agent_events.parts import Text, ToolCall
 from agent_events.storage import Store
+from agent_events.storage.db import schema
 from agent_events.storage.db.schema import Tables
 from agent_events.storage.query import export, sizes
 from tests.storage.tools import collect, delta, final, say, sql
@@ -313,6 +314,7 @@ async def test_the_documented_sql_runs_and_finds_rows(bus, database):
 
 def test_every_column_is_documented():
     sections = dict(re.findall(r"## `(\w+)`\n(.*?)(?=\n## )", SCHEMA_PAGE, re.DOTALL))
-    sections |= re.findall(r"\| `(\w+)` (.*)", SCHEMA_PAGE.partition("## The tables of files")[2])
     for name, table in Tables("").runs.metadata.tables.items():
-        assert [column.name for column in table.c if f"`{column.name}`" not in sections[name]] == []
+        assert f"`{name}`" in SCHEMA_PAGE
+        described = sections.get(name, schema.__doc__)
+        assert [column.name for column in table.c if f"`{column.name}`" not in described] == []

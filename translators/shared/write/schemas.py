@@ -1,4 +1,10 @@
-"""JSON schemas as each provider's constrained decoding takes them."""
+"""JSON schemas as each provider's constrained decoding takes them.
+
+- Anthropic and Bedrock get each object closed with `additionalProperties: false`. Keywords that they refuse,
+  such as `minimum`, move into the description. This is reported.
+- Anthropic's output format is `strict` for OpenAI. If it has optional properties, which OpenAI's strict mode
+  refuses, it is not enforced, and that is reported.
+"""
 
 from collections.abc import Callable
 from typing import Any
