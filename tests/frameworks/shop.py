@@ -37,6 +37,7 @@ class Shop:
     folder: object
     refunds: list = field(default_factory=list)
     lookups: list = field(default_factory=list)
+    is_bank_slow: bool = False
     is_waiting: asyncio.Event = field(default_factory=asyncio.Event)
     was_stopped: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -63,7 +64,7 @@ class Shop:
         async def refund(amount: int) -> str:
             """Pays money back."""
             self.refunds.append(amount)
-            return f"Refunded {amount}"
+            return await wait() if self.is_bank_slow else f"Refunded {amount}"
 
         return [get_weather, wait, crash], refund
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.frameworks.parity import NO, YES
 from tests.frameworks.shop import Shop, adapted
-from tests.frameworks.strict_model import call, strict_model
+from tests.frameworks.strict_model import call
 from tests.frameworks.thread import served
 from tests.support import a2a
 
@@ -17,13 +17,6 @@ EDITABLE = ["langgraph", "pydantic-ai"]
 @pytest.fixture(params=[*EDITABLE, "openai-agents", "google-adk"])
 def name(request):
     return request.param
-
-
-@pytest.fixture
-async def model():
-    async with strict_model() as model:
-        yield model
-    assert model.refusals == []
 
 
 @pytest.fixture

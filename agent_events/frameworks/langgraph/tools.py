@@ -52,6 +52,10 @@ async def _run_call(run: GraphRun, tools: Tools, call: dict[str, Any], given: An
     ours = made.call if made else ToolCall(call_id=call["id"], name=name, arguments="{}")
     if made and made.result and ours.call_id in run.earlier_calls:
         return [as_langchain(result_for(ours, made.result).model_copy(update={"call_id": call["id"]}))]
+    if not ours.runnable:  # LangChain completes the JSON of a stream that was cut, so 1000 may have become 10
+        outputs = [as_langchain(result_for(ours, None).model_copy(update={"call_id": call["id"]}))]
+        run.publish_results(outputs, config)
+        return outputs
     if name not in tools.node.tools_by_name and any(tool.name == name for tool in conversation.tools):
         interrupt(CLIENT_CALL)
 

@@ -4,7 +4,6 @@ import pytest
 
 from agent_events.agents import LangGraphAgent
 from tests.frameworks.langgraph.graphs import with_checkpointer
-from tests.frameworks.strict_model import strict_model
 from tests.frameworks.support import chat_openai
 from tests.frameworks.thread import served
 
@@ -13,13 +12,6 @@ from tests.frameworks.thread import served
 def checkpointer():
     """The kind of checkpointer. A test that depends on it takes each of `CHECKPOINTERS`."""
     return "memory"
-
-
-@pytest.fixture
-async def model():
-    async with strict_model() as model:
-        yield model
-    assert model.refusals == []
 
 
 @pytest.fixture

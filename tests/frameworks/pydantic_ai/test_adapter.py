@@ -18,18 +18,11 @@ from agent_events.events import LlmResponse, ToolResult
 from agent_events.storage import Store
 from tests.frameworks.chat import COLOUR_TOOL
 from tests.frameworks.shop import Shop, adapted
-from tests.frameworks.strict_model import INPUT_TOKENS, call, strict_model
+from tests.frameworks.strict_model import INPUT_TOKENS, call
 from tests.frameworks.support import pydantic_model
 from tests.frameworks.thread import served
 
 PNG = b"\x89PNG picture"
-
-
-@pytest.fixture
-async def model():
-    async with strict_model() as model:
-        yield model
-    assert model.refusals == []
 
 
 @pytest.fixture
