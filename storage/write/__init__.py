@@ -19,8 +19,8 @@ shuts down gives up its leases the same way. The commit that ends a run also add
 Each live run has a `RunWriter` (run_writer.py), which keeps what is not yet confirmed in `Pending`
 (pending.py) and puts itself in the `WriteQueue` (queue.py): at once when something waits for a commit, and
 else after `flush_interval`. The one `Writer` (writer.py) takes all runs that are due, and stores them in
-one transaction (batch.py). So the busier the process, the more runs share a commit. While others are live,
-it leaves up to 20 ms from the start of one commit to the next, to let them gather.
+one transaction (batch.py). So the busier the process, the more runs share a commit. After a commit
+for which several runs waited, it leaves up to 20 ms until the next starts, to let more gather.
 
 A short run takes two commits. The first has the claim and the input, which is worked out beforehand from
 the session as we last saw it (session_cache.py). If the session has changed since, only the claim is

@@ -22,8 +22,8 @@ from agent_events.storage.write.session_cache import CachedSession, SessionCache
 from agent_events.storage.write.supplier import FileSupplier
 
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
-# A commit costs as much as ten writes in it. So while other runs could share one, commits are spaced.
-_SPACING_FOR_A_RUN, _LONGEST_SPACING = 0.001, 0.02
+# A commit costs as much as ten writes in it. So once runs wait for one together, the next lets more gather.
+_SPACING_FOR_A_WAITER, _LONGEST_SPACING = 0.004, 0.02
 
 
 class _Outdated(Exception):
@@ -82,6 +82,7 @@ class Writer:
         backoff = Backoff()
         while True:
             claims, began = await self._queue.take(), time.monotonic()
+            waiters = sum(self.runs[claim].is_waiting for claim in claims if claim in self.runs)
             try:
                 await self._write_isolating_faults(claims)
             except _Outdated:
@@ -99,7 +100,7 @@ class Writer:
             else:
                 self.last_error = ""
                 backoff.reset()
-                spacing = min((len(self.runs) - 1) * _SPACING_FOR_A_RUN, _LONGEST_SPACING)
+                spacing = min((waiters - 1) * _SPACING_FOR_A_WAITER, _LONGEST_SPACING)
                 if (rest := began + spacing - time.monotonic()) > 0:
                     await asyncio.sleep(rest)
 

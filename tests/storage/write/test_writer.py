@@ -156,3 +156,12 @@ async def test_a_missing_row_costs_a_session_only_that_row(store, database):
         run = await say(EventBus(restarted), "s")
         assert [message.text for message in run.history] == ["Hi", "Kept", "Hi"]
         assert (await collect(restarted.replay("s")))[-1] == run.end
+
+
+async def test_a_run_that_commits_alone_is_not_spaced_out_by_idle_runs(bus, monkeypatch):
+    monkeypatch.setattr(writer, "_SPACING_FOR_A_WAITER", 600)
+    monkeypatch.setattr(writer, "_LONGEST_SPACING", 600)
+    async with asyncio.timeout(30), bus.run("idle"), bus.run("busy") as run:
+        await run.publish(final("One"))
+        await run.publish(final("Two"))
+    assert [message.text for message in run.history] == ["One", "Two"]
