@@ -2,13 +2,15 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from agent_events.core import media
 from agent_events.core.attachments import files_of, name_of, note_for, with_files
-from agent_events.core.scope import EVERYONE
+from agent_events.core.scope import EVERYONE, Scope
 from agent_events.core.transform import transformed
+from agent_events.errors import NotFoundError
 from agent_events.events import InputMessage, Message
 from agent_events.history.opening import Input
 from agent_events.http.errors import Refusal
@@ -83,9 +85,7 @@ class ClientFiles:
             raise Refusal(
                 403, "url_expired", "The file's URL has expired. Load the thread again for a new one."
             )
-        own = await self._files.find(link.key, owner=self._audience.scope)
-        file = own or await self._files.find(link.key)
-        if file is None or not await self._may_read(file):
+        if (file := await _readable(self._audience, link.key, EVERYONE)) is None:
             raise _not_found()
         labels = File(name=link.name, media_type=link.type)
         read = partial(self._files.read, file)
@@ -97,19 +97,6 @@ class ClientFiles:
             link.seconds_left,
             read,
         )
-
-    async def _may_read(self, file: StoredFile) -> bool:
-        """Tells whether the caller may read a thread that has the file, or has only uploaded it."""
-        audience, caller = self._audience, self._audience.caller
-        if (caller.owner is None and not caller.is_operator) or (caller.is_operator and caller.org is None):
-            return True
-        if not (session_ids := await self._files.sessions_using(file)):
-            return audience.owns(file.owner)
-        for session_id in session_ids:
-            thread = audience.record_of(await audience.store.session(session_id))
-            if (caller.is_operator and thread.org == caller.org) or await audience.may("read", thread):
-                return True
-        return False
 
     async def taken_in(self, request: Request, thread_id: str | None) -> Request:
         """Returns a request with bytes in place of our own URLs, and checks its files against the limits.
@@ -131,6 +118,29 @@ class ClientFiles:
         return [
             await intake.take(each, is_last=True) if isinstance(each, Message) else each for each in items
         ]
+
+
+async def _readable(audience: Audience, key: str, owner: Scope) -> StoredFile | None:
+    """Finds a file of that owner's which the caller may read. An operator's key may fit several."""
+    for file in await audience.store.files.find_all(key, owner=owner):
+        if await _may_read(audience, file):
+            return file
+    return None
+
+
+async def _may_read(audience: Audience, file: StoredFile) -> bool:
+    """Tells whether the caller has just uploaded the file, or may read a thread that has it."""
+    caller, store = audience.caller, audience.store
+    if (caller.owner is None and not caller.is_operator) or (caller.is_operator and caller.org is None):
+        return True
+    if file.owner == caller.owner and await store.files.is_upload(file):
+        return True
+    for session_id in await store.files.sessions_using(file):
+        with suppress(NotFoundError):  # it was deleted meanwhile
+            thread = audience.record_of(await store.session(session_id))
+            if (caller.is_operator and thread.org == caller.org) or await audience.may("read", thread):
+                return True
+    return False
 
 
 class _Intake:
@@ -168,6 +178,8 @@ class _Intake:
         self._room_in_message -= stored.size
         if self._room_in_message < 0:
             raise _too_large(self._policy.max_file, "The message's files together are")
+        if stored.owner != self._audience.scope:  # she puts her own file in a colleague's thread
+            await self._check_quota(stored.digest, stored.size)
         if stored.digest not in self._base64:
             try:
                 self._base64[stored.digest] = b64encode(await self._files.content(stored)).decode()
@@ -182,25 +194,27 @@ class _Intake:
         return file.model_copy(update=labels | {"url": None, "data": self._base64[stored.digest]})
 
     async def _reachable(self, key: str) -> StoredFile | None:
-        """Finds one of the caller's own files, or one that is in the thread already."""
-        caller, scope = self._audience.caller, self._audience.scope
-        if own := await self._files.find(key, owner=caller.scope):
-            return own
-        if self._thread_id is None or scope is EVERYONE:
-            return None
-        return await self._files.find_in_thread(key, self._thread_id, owner=scope)
+        """Finds a file that is in the thread already, or one of the caller's own that she may read."""
+        audience, found = self._audience, None
+        if self._thread_id is not None and audience.scope is not EVERYONE:
+            found = await self._files.find_in_thread(key, self._thread_id, owner=audience.scope)
+        return found or await _readable(audience, key, audience.caller.scope)
 
     async def _inline(self, file: File) -> File:
+        contents = Contents()
+        if isinstance(self._audience.scope, str) and (digest := as_reference(file, contents).digest):
+            await self._check_quota(digest, len(contents[digest]))
+        return file
+
+    async def _check_quota(self, digest: str, size: int) -> None:
         """Checks that the thread's owner has room for a file that she does not have yet."""
-        owner, contents = self._audience.scope, Contents()
-        if not isinstance(owner, str) or (digest := as_reference(file, contents).digest) is None:
-            return file
-        if digest not in self._new_sizes and not await self._files.find(digest, owner=owner):
-            size, quota = len(contents[digest]), self._policy.max_owner_files
+        owner, quota = self._audience.scope, self._policy.max_owner_files
+        if not isinstance(owner, str) or digest in self._new_sizes:
+            return
+        if not await self._files.find(digest, owner=owner):
             if await self._files.bytes_of(owner) + sum(self._new_sizes.values()) + size > quota:
                 raise _over_quota(quota)
             self._new_sizes[digest] = size
-        return file
 
 
 async def _bounded(data: AsyncIterable[bytes], most: int) -> AsyncGenerator[bytes]:

@@ -7,7 +7,6 @@ from collections.abc import (
     AsyncIterable,
     Awaitable,
     Callable,
-    Collection,
     Iterable,
     Mapping,
     Sequence,
@@ -113,20 +112,28 @@ class Files:
 
     async def find(self, key: str, *, owner: Scope = EVERYONE) -> StoredFile | None:
         """Finds a file by its id or its digest."""
-        return await self._first(key, *threads.owned(self._tables.files, owner))
+        return next(iter(await self.find_all(key, owner=owner)), None)
+
+    async def find_all(self, key: str, *, owner: Scope = EVERYONE) -> list[StoredFile]:
+        """Is `find` for every owner who has a file with that digest."""
+        return await self._named(key, *threads.owned(self._tables.files, owner))
 
     async def find_in_thread(self, key: str, thread_id: str, *, owner: str | None) -> StoredFile | None:
         sessions = self._tables.sessions
         which = sessions.c.thread_id == thread_id, *threads.owned(sessions, owner)
-        return await self._first(key, rows.is_used_by(self._tables, *which))
+        return next(iter(await self._named(key, rows.is_used_by(self._tables, *which))), None)
 
-    async def sessions_using(self, file: StoredFile, limit: int = 100) -> Sequence[str]:
+    async def sessions_using(self, file: StoredFile) -> Sequence[str]:
         query = sa.select(self._tables.file_uses.c.session_id).filter_by(file_id=file.id).distinct()
-        return await self._read(lambda each: each.scalars(query.limit(limit)).all())
+        return await self._read(lambda each: each.scalars(query).all())
 
-    async def bytes_of(self, owner: str | None, *, besides: Collection[str] = ()) -> int:
-        """Sums the sizes of an owner's files, without those that have these digests."""
-        return await self._read(lambda each: rows.bytes_of(each, self._tables, owner, besides))
+    async def is_upload(self, file: StoredFile) -> bool:
+        """Tells whether a file was uploaded, and no message has used it since."""
+        files = self._tables.files.c
+        return bool(await self._listed(files.id == file.id, files.expires_at.is_not(None)))
+
+    async def bytes_of(self, owner: str | None) -> int:
+        return await self._read(lambda each: rows.bytes_of(each, self._tables, owner))
 
     async def read(self, file: StoredFile, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes]:
         """Yields the bytes from `start` up to `stop`, a piece at a time."""
@@ -208,9 +215,9 @@ class Files:
             self._outside = ObjectBlobs(url, self._database.settings.commit_timeout)
         return self._outside
 
-    async def _first(self, key: str, *which: Condition) -> StoredFile | None:
+    async def _named(self, key: str, *which: Condition) -> list[StoredFile]:
         files = self._tables.files.c
-        return next(iter(await self._listed((files.id == key) | (files.digest == key), *which)), None)
+        return await self._listed((files.id == key) | (files.digest == key), *which)
 
     async def _listed(self, *which: Condition) -> list[StoredFile]:
         return await self._read(lambda each: rows.listed(each, self._tables, *which))

@@ -70,10 +70,9 @@ def is_used_by(tables: Tables, *sessions: Condition) -> Condition:
     )
 
 
-def bytes_of(connection: sa.Connection, tables: Tables, owner: str | None, besides: Collection[str]) -> int:
-    """Sums the sizes of an owner's files, without those that have these digests."""
+def bytes_of(connection: sa.Connection, tables: Tables, owner: str | None) -> int:
     files = tables.files.c
-    query = sa.select(sa.func.sum(files.size)).where(files.owner == owner, files.digest.not_in(besides))
+    query = sa.select(sa.func.sum(files.size)).where(files.owner == owner)
     return int(connection.scalar(query) or 0)
 
 
@@ -97,7 +96,7 @@ def add(
     if quota is not None:
         connection.execute(sa.select(tables.file_settings).with_for_update())  # one upload at a time
         is_new = not listed(connection, tables, tables.files.c.id == file.id)
-        if is_new and bytes_of(connection, tables, file.owner, ()) + file.size > quota:
+        if is_new and bytes_of(connection, tables, file.owner) + file.size > quota:
             raise OverQuota
     loose = tables.loose_blobs
     if not connection.execute(

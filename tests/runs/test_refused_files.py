@@ -62,6 +62,8 @@ def test_a_refusal_is_blamed_on_the_files_that_no_turn_has_taken_yet(error):
         said(500),
         said(404, "No such model"),
         said(400, param="temperature"),
+        said(400, "Your credit balance is too low to access the API."),
+        said(400, "API key not valid. Please pass a valid API key."),
         raised(ConnectionError("file server")),
         raised(RuntimeError("A bug")),
         raised(RequestError("A built-in tool cannot be forced.")),
@@ -75,7 +77,8 @@ def test_any_other_fault_drops_no_file(error):
 
 
 def test_a_file_that_was_taken_before_is_blamed_only_if_the_error_speaks_of_one():
-    assert blamed(said(400), *ANSWERED, InputMessage()) == []
+    for words in ("No.", "The prompt is too long. See the documentation.", "Bad role. Please file an issue."):
+        assert blamed(said(400, words), *ANSWERED, InputMessage()) == []
     assert blamed(said(400, "Error while downloading the image"), *ANSWERED, InputMessage()) == ["old.png"]
 
 

@@ -14,7 +14,7 @@ from agent_events.core.attachments import files_of
 from agent_events.core.ids import new_id
 from agent_events.events import ToolResult
 from agent_events.parts import File
-from agent_events.server import App
+from agent_events.server import App, Caller
 from agent_events.service import links
 from agent_events.testing import Script
 from agent_events.transforms import Hide, Redact
@@ -182,6 +182,70 @@ async def test_another_owner_can_neither_read_a_file_nor_name_it_nor_tell_that_i
     assert [status for status, _ in await bobs_tries(url)] == [404, 404]
     assert (await upload(http, headers=BOB)).partition("?")[0] != url.partition("?")[0]
     assert (await http.post("/files", content=DATA, headers={"x-user": ""})).status_code == 401
+
+
+ORGS = {"ann": "acme", "bob": "acme", "cy": "zeta"}
+
+
+def by_org(request):
+    """Takes `NAME`, `NAME@ORG`, or `@ORG` for that organisation's operator."""
+    name, _, org = request.headers.get("x-user", "").partition("@")
+    return Caller(name or None, is_operator=bool(org and not name), org=org or ORGS.get(name))
+
+
+async def name_it(http, url, who, thread="new", **params):
+    body = run_input(user(asking(attachment(url)))) | {"threadId": thread}
+    response = await http.post("/ag-ui", json=body, headers={"x-user": who}, params=params)
+    return response.status_code, "" if response.is_success else response.text
+
+
+async def test_an_expired_url_opens_nothing_for_another_organisation(serve, agent, monkeypatch):
+    http = await serve(agent, authenticate=by_org)
+    url = await upload(http)
+    unused = await upload(http, picture(seed=1))
+    await name_it(http, url, "ann", "t")
+    later(monkeypatch, 2 * 3600)
+    for who, named in (("@zeta", url), ("@zeta", unused), ("ann@zeta", url)):
+        assert (await name_it(http, named, who))[0] == 404, who
+    assert (await name_it(http, await upload(http, headers={"x-user": "ann@zeta"}), "ann@zeta"))[0] == 200
+    assert (await name_it(http, url, "ann", "other"))[0] == 200
+
+
+async def test_an_operators_url_works_whoever_else_has_the_same_bytes(serve, agent):
+    http = await serve(agent, authenticate=by_org)
+    for who in ("ann", "cy"):
+        await name_it(http, DATA, who, who)
+    for thread, org in (("ann", "@acme"), ("cy", "@zeta")):
+        [url] = urls_in((await http.get(f"/ag-ui/threads/{thread}/messages", headers={"x-user": org})).text)
+        assert (await http.get(url, headers={"x-user": org})).content == DATA
+
+
+async def test_a_thread_that_authorize_bars_tells_nothing_of_its_files_or_its_owners_room(serve, agent):
+    http = await serve(agent, authenticate=by_org, max_owner_files=len(DATA))
+    url = await upload(http)
+    await name_it(http, url, "ann", "t")
+    had = [await name_it(http, each, "bob", "t", owner="ann") for each in (url, DATA, picture(seed=1))]
+    await http.store.erase("ann")
+    assert had == [await name_it(http, url, "bob", "t", owner="ann")] * 3
+
+
+async def test_a_colleague_reads_only_a_shared_threads_files_and_keeps_to_its_owners_quota(serve, agent):
+    def authorize(access):
+        return access.is_owner or access.thread.id == "shared"
+
+    http = await serve(agent, authenticate=by_org, authorize=authorize, max_owner_files=2 * len(DATA))
+    shared, private = await upload(http), await upload(http, picture(seed=1))
+    await name_it(http, shared, "ann", "shared")
+    await name_it(http, private, "ann", "private")
+    assert [(await http.get(url, headers=BOB)).status_code for url in (shared, private)] == [200, 404]
+    own = await upload(http, picture(seed=2), headers=BOB)
+    named = [await name_it(http, url, "bob", "shared", owner="ann") for url in (shared, private, own)]
+    assert [status for status, _ in named] == [200, 404, 413]
+
+
+async def test_a_url_works_on_another_worker_with_no_setting(start, place):
+    url = await upload(first := await start(files=place.url))
+    assert (await fetch(await start(), url.removeprefix(str(first.base_url)))).content == DATA
 
 
 async def test_a_url_of_another_site_is_passed_on_and_never_fetched(start, agent, model):

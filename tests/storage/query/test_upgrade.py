@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import sys
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
@@ -162,3 +163,16 @@ async def test_a_damaged_row_is_named_and_costs_nothing_else(store, bus, databas
         assert await copy.import_(lines) == 3 * len(DAMAGE)
         for name in DAMAGE:
             assert await collect(copy.replay(name)) == await collect(store.replay(name))
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+async def test_the_migration_takes_files_out_of_their_messages(release, database):
+    await restored(RELEASED / release, database)
+    bodies = "SELECT body FROM messages WHERE role = 'user' ORDER BY seq"
+    parts = [part for (body,) in await sql(database, bodies) for part in json.loads(body)["parts"]]
+    [data, *_] = (part["data"] for part in parts if part.get("data"))
+    async with Store(database) as store:
+        assert f'"data":"{data}"' not in str(await sql(database, bodies))
+        assert f'"data":"{data}"' in str(await collect(store.export()))
+        await store.prune(timedelta(0))
+    assert await sql(database, "SELECT * FROM file_chunks") == []
