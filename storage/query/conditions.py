@@ -53,6 +53,8 @@ def scoped(
     company = _of_company(sessions.c, filters)
     if company and sessions is not table:
         company = [sa.exists().where(sessions.c.id == table.c.session_id, *company)]
+    elif narrowing:  # for the same reason, in a form that no index serves
+        company = [sa.func.coalesce(each, sa.false()) for each in company]
     return [
         *narrowing,
         *owned(table, scope_of(filters), by_index=not has_id),
