@@ -145,8 +145,9 @@ function converted(thread: Pick<ThreadState, "messages" | "questions" | "ratings
     .filter(({ subagentRunId }) => !subagentRunId)
     .map((each) => (each.role === "tool" ? { ...each, isError: isFailure(each) } : each));
   return fromAgUiMessages(own).map((message, index, all): ThreadMessageLike => {
-    if (message.role !== "assistant" || typeof message.content === "string") return message;
-    const content = message.content.map((part) => {
+    if (message.role !== "assistant") return message;
+    const parts = typeof message.content === "string" ? [] : message.content; // only an empty answer is a string
+    const content = parts.map((part) => {
       if (part.type !== "tool-call") return part;
       const asked = thread.questions.find(({ toolCallId }) => toolCallId === part.toolCallId);
       return asked ? { ...part, approval: { id: asked.id, prompt: asked.message } } : part;

@@ -317,6 +317,8 @@ export class Thread extends Composer<ThreadState> {
       if (signal.aborted || (status instanceof AgentError && !status.isRetryable)) return;
       if (!(status instanceof AgentError)) {
         this.#status = status;
+        // The page took a message for the start of a run, but the server holds it back.
+        if (status.waiting.some((each) => isAmong(this.#transcript.messages, each))) this.reload();
         if (!status.running && !this.#isLive) this.#settle();
         this.#show();
         if (tries === 0 || !status.running) this.client.threadsChanged();
@@ -343,7 +345,7 @@ export class Thread extends Composer<ThreadState> {
 
   /** An idle tab that is hidden gives its connection up, since HTTP/1.1 allows a browser only six to a host. */
   readonly #watchIfSeen = (): void => {
-    if (globalThis.document?.hidden && !this.#isLive) this.#feed.stop();
+    if (globalThis.document?.hidden && !this.#isLive && !this.#status.waiting.length) this.#feed.stop();
     else void this.#requests.then(() => this.#isOpen && this.#feed.start());
   };
 
@@ -358,7 +360,6 @@ export class Thread extends Composer<ThreadState> {
   #show(changes?: Partial<ThreadState>): void {
     const { messages, state } = this.#transcript;
     const { waiting, interrupts, endings } = this.#status;
-    const isAmong = (list: Message[], { id }: Message) => list.some((each) => each.id === id);
     this.#sending = this.#sending.filter((each) => !isAmong(messages, each) && !isAmong(waiting, each));
     this.update({
       messages: [...withEndings(messages, endings), ...this.#sending],
@@ -369,6 +370,10 @@ export class Thread extends Composer<ThreadState> {
       ...changes,
     });
   }
+}
+
+function isAmong(messages: Message[], { id }: Message): boolean {
+  return messages.some((each) => each.id === id);
 }
 
 /** Tells the messages that the server can go on from. */

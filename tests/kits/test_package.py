@@ -155,6 +155,26 @@ async def test_the_sdks_own_helpers_send_stop_edit_approve_and_leave_branches(vi
     await page.wait("texts[0] === 'One' && chat.messages[1].metadata.outcome === 'cancelled'")
 
 
+async def test_questions_may_be_answered_all_at_once(visit):
+    page = await hooks(visit)
+    await page.evaluate("chat.thread.send('Send it to the board')")
+    await page.wait("chat.thread.questions.length === 2")
+    answers = "chat.thread.questions.map(({ id }) => chat.thread.answer(id, { approved: true }))"
+    assert await page.evaluate(f"Promise.all({answers})") == [True, True]
+    await shows(page, "Send it to the board", "I can send that. The report was sent.")
+    await page.wait("chat.messages[1].parts.filter(({ output }) => output).length === 2")
+
+
+async def test_a_message_behind_anothers_question_shows_as_waiting(visit):
+    settings = {"authenticate": lambda _: "me", "authorize": lambda access: access.action != "answer"}
+    page = await hooks(visit, **settings)
+    await page.evaluate("chat.thread.send('Send it')")
+    await page.wait("chat.thread.questions.length")
+    await page.evaluate("chat.thread.send('Two')")
+    await page.wait("chat.thread.waiting[0]?.content === 'Two'")
+    await shows(page, "Send it", "I can send that.")
+
+
 async def test_a_message_may_steer_the_live_run(visit):
     go = asyncio.Event()
 

@@ -122,7 +122,11 @@ class Server:
         process = await asyncio.create_subprocess_exec(
             sys.executable, *command, env=os.environ | self._environment
         )
-        await until_healthy(f"http://127.0.0.1:{port}/agent/healthz", process)
+        try:
+            await until_healthy(f"http://127.0.0.1:{port}/agent/healthz", process)
+        except TimeoutError:
+            process.kill()
+            raise
         self._process, self._port = process, port
 
     async def kill(self):
