@@ -337,9 +337,14 @@ class Run:
 
     async def save_step(self, value: Any = None, *, ids: dict[str, Any] | None = None) -> None:
         """Marks a point between two steps of the agent, and commits a `Checkpoint` to go on from there."""
+        if self._scope.subagent is None and self.keeps_checkpoints:
+            await self.publish(Checkpoint(value=value, ids=ids))
+        await self.pass_step()
+
+    async def pass_step(self) -> None:
+        """Is `save_step` where the last checkpoint still holds."""
         if self._scope.subagent is None:
-            if self.keeps_checkpoints:
-                await self.publish(Checkpoint(value=value, ids=ids))
+            await self._life.flush()
             for hook in self.step_hooks:
                 await hook(self)
 

@@ -64,6 +64,8 @@ class Conversation:
         self._source = source
         self._content_keys = (*content_keys, "payload")
         self._saved: dict[str, Any] | None = None
+        self._saved_at: tuple[int, Any] | None = None
+        """The length of the history and the ids, at this run's last save."""
         self._history = History(run.history, 0)
         self._steps: list[str] = []
         self._progress = asyncio.Condition()
@@ -136,6 +138,10 @@ class Conversation:
         if not self.run.keeps_checkpoints:
             if may_stop:
                 await self.run.save_step()
+            return
+        was_saved_at, self._saved_at = self._saved_at, (len(self.run.history), as_json(ids))
+        if may_stop and (was_saved_at, self._saved) == (self._saved_at, saved):
+            await self.run.pass_step()
             return
         change = as_json(difference(self._saved, saved))
         self._saved = applied(self._saved, change)  # a copy, so the adapter may go on changing its own
