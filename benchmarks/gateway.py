@@ -132,7 +132,7 @@ async def compare(folder: str, rounds: int, others: dict[str, dict[str, Any]]) -
                 if name != "smg":
                     line += f"  of smg's{against(median_ratio(each, seconds['smg']), at_most=target)}"
                 if name in others:
-                    line += f"  ours is {median_ratio(seconds['ours'], each):.2f} of it"
+                    line += f"  {median_ratio(each, seconds['ours']):.2f} of ours"
                 print(line, flush=True)
 
 
@@ -145,7 +145,8 @@ def main() -> None:
     if shutil.which("smg") is None:
         print("Skipped, since smg is not on PATH. Install it with `uv tool install smg`.")
         return
-    others = {each: {"checkout": Path(each)} for each in given.checkout}
+    others: dict[str, dict[str, Any]] = {"with no store": {"module": "benchmarks.unstored_server"}}
+    others |= {each: {"checkout": Path(each)} for each in given.checkout}
     others |= {each: {"python": each} for each in given.python}
     with tempfile.TemporaryDirectory() as folder:
         served.run(compare(folder, given.rounds, others))

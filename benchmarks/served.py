@@ -72,10 +72,11 @@ def cpu_seconds(proc: Path) -> float:
     It reads each one's clock, since /proc counts in ticks of 10 ms.
     """
     clock = ctypes.c_int()
-    if _LIBC.clock_getcpuclockid(int(proc.name), ctypes.byref(clock)):
-        return 0  # it has just ended
-    children = (pid for listed in proc.glob("task/*/children") for pid in listed.read_text().split())
-    return time.clock_gettime(clock.value) + sum(cpu_seconds(proc.parent / pid) for pid in children)
+    with suppress(OSError):
+        if not _LIBC.clock_getcpuclockid(int(proc.name), ctypes.byref(clock)):
+            children = (pid for listed in proc.glob("task/*/children") for pid in listed.read_text().split())
+            return time.clock_gettime(clock.value) + sum(cpu_seconds(proc.parent / pid) for pid in children)
+    return 0  # it has just ended
 
 
 @asynccontextmanager
