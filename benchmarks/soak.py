@@ -70,7 +70,7 @@ class Soak:
         self._model_port = 0
 
     async def run(self, part: Callable[["Soak"], Awaitable[None]]) -> None:
-        async with model(self._play) as self._model_port, asyncio.timeout(5 * PATIENCE):
+        async with model(self._play) as self._model_port, asyncio.timeout(15 * PATIENCE):
             await part(self)
 
     async def _play(self, prompt: str, answer: Answer) -> None:
@@ -202,7 +202,9 @@ class Soak:
     async def _kill_a_worker(self, kind: str, db: str) -> None:
         async with self._serving(db) as survivor, self._serving(db, "--lease", 4) as victim:
             doomed = {"is_in_outage": True, "loses_worker": True}
-            unfinished = on_every_route(gate=asyncio.Event(), **doomed)
+            unfinished, is_killed = on_every_route(gate=asyncio.Event(), **doomed), asyncio.Event()
+            for turn in unfinished:
+                turn.gate = is_killed if turn.is_taken_over else turn.gate
             asking = [await self._begin(victim, unfinished)]
             threads = (f"/ag-ui/threads/{turn.prompt}/events" for turn in unfinished if turn.route == "ag-ui")
             followers = [await send(survivor.port, path) for path in threads]
@@ -212,11 +214,13 @@ class Soak:
             asking += [self._ask(survivor, spared), self._ask(victim, racing)]
             await racing[len(racing) // 2].is_over.wait()
             victim.process.kill()
+            await victim.process.wait()
+            is_killed.set()
             await asyncio.gather(*asking, *(follower.whole() for follower in followers))
             misled = [
-                "a follower on the other worker was not told"
+                "a follower on the other worker did not get the rest"
                 for follower in followers
-                if b"worker_lost" not in follower.body or ROUTES["ag-ui"].read(follower)[1]
+                if not ROUTES["ag-ui"].read(follower)[1]
             ]
             await self._judge(f"A worker killed on {kind}", db, unfinished + racing + spared, *misled)
 

@@ -31,6 +31,7 @@ ENDINGS: dict[str, Callable[[Answer], None]] = {
     "breaks HTTP": lambda answer: answer.transport.write(b"\x00\xffgarbage\r\n"),
 }
 CLIENTS = ("reads", "stops reading", "vanishes")
+_CHAT_ROUTES = ("ag-ui", "a2a")
 _numbers = itertools.count()
 
 
@@ -57,11 +58,12 @@ class PlannedTurn:
 
     async def play(self, answer: Answer) -> None:
         self.plays += 1
-        self.sent = ""
+        sent = ""
         try:
             for number in range(self.words):
                 word = f"{self.prompt}/{number}é{'.' * self.padding} "
-                self.sent += word
+                sent += word
+                self.sent = max(self.sent, sent, key=len)  # it may be played for two workers at once
                 answer.say(word)
                 if self.pause:
                     await asyncio.sleep(random.uniform(0, 2 * self.pause))
@@ -90,8 +92,15 @@ class PlannedTurn:
     def succeeded(self) -> bool:
         return self.reply is not None and ROUTES[self.route].read(self.reply)[1]
 
+    @property
+    def is_taken_over(self) -> bool:
+        """Whether another worker asks the model again. A provider's client does that itself."""
+        return self.loses_worker and self.route in _CHAT_ROUTES
+
     def broken_rules(self, stored: list[LlmResponse]) -> Iterator[str]:
         assert self.reply is not None
+        if self.is_taken_over:
+            stored = [turn for turn in stored if not (turn.error and turn.error.code == "worker_lost")]
         route = ROUTES[self.route]
         shown, succeeded = route.read(self.reply)
         failed = self.reply.status >= 400 or any(route.is_failure(frame) for _, frame in self.reply.frames())
@@ -99,12 +108,14 @@ class PlannedTurn:
         is_kept_whole = bool(stored) and stored[0].finish_reason == "stop"
         stayed = self.client != "vanishes"
         # On the provider routes, a client that leaves cancels its turn.
-        ran_its_course = not self.is_in_outage and (stayed or self.route in ("ag-ui", "a2a"))
+        ran_its_course = not self.is_in_outage and (stayed or self.route in _CHAT_ROUTES)
         # A reset throws away what is still in the kernel's buffers, and a broken read is refused whole.
         all_arrived = ran_its_course and self.ending not in ("resets", "breaks HTTP")
         faults = {
             "stored twice": len(stored) > 1,
-            "asked of the model twice": self.plays > 1 and self.ending not in ("resets", "breaks HTTP"),
+            "asked of the model twice": self.plays > 1 + self.is_taken_over
+            and self.ending not in ("resets", "breaks HTTP"),
+            "not finished by another worker": self.is_taken_over and self.plays > 0 and not is_kept_whole,
             "shown text that was not sent": not self.sent.startswith(shown),
             "stored text that was not sent": not self.sent.startswith(kept),
             "a failure shown as success": succeeded and (failed or not self.was_finished),
