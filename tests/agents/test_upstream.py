@@ -364,3 +364,20 @@ async def test_a_reasoning_item_loses_its_id_only_for_openai(model, dialect, kep
     async with aclosing(Upstream(model.url, protocol="openai-responses", dialect=dialect)) as upstream:
         await (await upstream.open(read_request({"model": "m", "input": items}, "openai-responses"))).text()
     assert model.requests[0].body["input"][0].get("id") == kept
+
+
+async def test_a_client_that_cannot_retry_lets_an_idle_connection_go_before_the_server_would():
+    closed = asyncio.Event()
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nkeep-alive: timeout=5\r\ncontent-length: 2\r\n\r\n{}")
+        await reader.read()
+        writer.close()
+        closed.set()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        client = http.HttpClient(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", retries=0)
+        await client.json("GET", client.url)
+        await asyncio.wait_for(closed.wait(), http._IDLE_SECONDS - 1)
+        await client.aclose()
