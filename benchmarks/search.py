@@ -5,6 +5,7 @@ wait for a core would make all queries look alike. PostgreSQL's own share needs 
 """
 
 import asyncio
+import gc
 import operator
 import statistics
 import sys
@@ -109,7 +110,7 @@ async def indexing(target: str) -> None:
         await cpu_a_turn(200, True)
         for length in (200, 2000):
             rounds = []
-            for _ in range(11):
+            for _ in range(5):
                 bare, indexed = await cpu_a_turn(length, False), await cpu_a_turn(length, True)
                 rounds.append((*bare, *map(operator.sub, indexed, bare)))
             ours, server, added, added_to_server = map(statistics.median, zip(*rounds, strict=True))
@@ -121,7 +122,9 @@ async def indexing(target: str) -> None:
 
 
 def run_all(new_database: Callable[[], str]) -> None:
+    gc.disable()  # a full collection would cost more than the difference that is sought
     asyncio.run(indexing(new_database()))
+    gc.enable()
     sizes, targets = list(map(int, sys.argv[1:])) or [100_000, 1_000_000], [new_database(), new_database()]
     for target, size in zip(targets, sizes, strict=True):
         asyncio.run(fill(target, size))
