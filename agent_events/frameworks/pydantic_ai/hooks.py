@@ -99,7 +99,8 @@ class Outer(AbstractCapability):  # type: ignore[misc]
         if isinstance(output, ai.ToolDenied):
             return
         returned = _as_return(output)
-        fields = _fields_of(call.tool_name, returned) | {"private": marks_of(call)}
+        fields = _fields_of(call.tool_name, returned)
+        fields["private"] = marks_of(call)
         await self.conversation.publish_result(call.tool_call_id, **fields)
         await self.after_tool()
         for event in () if marks_of(call) else _ui_events(returned.metadata or returned.return_value):

@@ -79,7 +79,8 @@ async def tell(bus, agent, owner, thread, text):
     """Runs a message, and returns the result of the last tool."""
     run = await bus.run(thread, text, owner=owner).start(GoogleAdkAgent(agent))
     await run.wait()
-    return next((each.output.get("result") for each in reversed(run.history) if each.role == "tool"), None)
+    results = (each for each in reversed(run.history) if each.role == "tool" and not each.is_error)
+    return next((each.output.get("result") for each in results), None)
 
 
 @pytest.mark.parametrize("name", ["bare", "durable"])
