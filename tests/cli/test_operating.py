@@ -17,6 +17,7 @@ from agent_events.parts import ToolCall
 from agent_events.storage import Store
 from tests.storage.tools import delta, eventually, final, say, sql
 from tests.support.commands import command, fill, printed
+from tests.support.operations import work_a_day
 
 pytestmark = pytest.mark.usefixtures("database_in_environment")
 
@@ -79,7 +80,10 @@ def test_cost_and_usage_are_known_or_unknown_but_never_zero(database_in_environm
     _, ann, bob = lines("stats", "--by", "owner")
     assert (" 0.002000 " in ann, bob.count("unknown")) == (True, 3)
     assert "$0.002000" in command("sessions", "show", "1").stdout
-    assert lines("stats", "--by", "tool")[1] == "search 1 0 1 1 100.0% 2.000 2.000 2.000"
+    assert (
+        lines("stats", "--by", "tool")[1]
+        == "search 1 0 1 1 100.0% 2.000 2.000 2.000 1 unknown unknown unknown 1 1"
+    )
 
 
 def test_a_failure_shows_its_exception_and_trace(database_in_environment):
@@ -95,8 +99,25 @@ def test_a_failure_shows_its_exception_and_trace(database_in_environment):
     assert " asked error upstream_error (ConnectError): No answer. abc123 " in lines("sessions", "turns")[1]
     (row,) = csv.DictReader(io.StringIO(command("sessions", "turns", "--csv").stdout))
     assert (row["exception_type"], row["trace_id"]) == ("ConnectError", "abc123")
-    assert lines("sessions", "runs", "--trace", "abc123")[1].endswith(" failed agent_error KeyError abc123")
+    [_, run] = lines("sessions", "runs", "--trace", "abc123")
+    assert run.endswith(" failed agent_error KeyError abc123 1 The agent failed.")
     assert "== failed · agent_error (KeyError)" in command("sessions", "show", "s").stdout
+
+
+def test_runs_are_listed_by_what_became_of_them(database_in_environment):
+    fill(database_in_environment, lambda bus: work_a_day(bus.store))
+    for options, expected in [
+        ("--outcome failed --error-code agent_error --org acme", ["flaky-raised"]),
+        ("--has failing_hook --agent research --sort owner", ["flaky-hooked", "secret-hooked"]),
+        ("--has open_question --has waiting_message --owner bob", ["refund-asking"]),
+    ]:
+        assert [run["id"] for run in printed("runs", *options.split())] == expected
+    assert lines("runs", "--has", "open_question")[1].endswith(" acme billing 1 1 2")
+    assert [(row["org"], row["turns"]) for row in printed("stats", "--by", "org")] == [
+        ("acme", 5),
+        ("rival", 1),
+    ]
+    assert [job["run_id"] for job in printed("jobs", "--failing", "--org", "rival")] == ["secret-hooked"]
 
 
 def test_the_operator_sees_everything_and_a_client_protocol_does_not(database_in_environment):
