@@ -138,6 +138,19 @@ async def test_a_backend_call_beside_a_clients(chat):
     assert (chat.shop.lookups, chat.roles.count("tool"), len(chat.model.requests)) == (["Oslo"], 2, 2)
 
 
+async def test_a_client_may_force_its_own_tool_and_no_other(chat):
+    async def forced(tool):
+        choice = {"type": "function", "function": {"name": tool}}
+        await chat.says("Hello", tools=[COLOUR_TOOL], forwardedProps={"toolChoice": choice})
+        request = chat.model.requests[-1]
+        if request.get("tool_choice") == "required":
+            return [each["function"]["name"] for each in request["tools"]]
+        return [tool] if request.get("tool_choice") == choice else []
+
+    assert await forced(COLOUR_TOOL["name"]) == [COLOUR_TOOL["name"]]
+    assert await forced("add_item") == []
+
+
 async def test_failures_are_told_apart(chat):
     assert (await chat.send(call("crash", politely=False)))["code"] == "agent_error"
     assert "classified" not in json.dumps(chat.events)

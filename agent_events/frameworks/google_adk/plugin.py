@@ -9,6 +9,7 @@ from google.adk.events import Event
 from google.adk.models import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.tools import AgentTool
+from google.genai.types import ToolConfig
 
 from agent_events.frameworks.google_adk import questions
 from agent_events.frameworks.google_adk.decoder import tool_calls_around
@@ -82,7 +83,12 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
         self._resumption.add_steering(context.agent_name, llm_request.contents)
         if not tool_calls_around(context):  # the client is shown no call of a subagent's to run
             offered = [ClientTool(tool) for tool in conversation.tools if tool.name not in tools]
-            llm_request.append_tools([tool for tool in offered if self._is_wanted(tool, context)])
+            offered = [tool for tool in offered if self._is_wanted(tool, context)]
+            if forced := [tool for tool in offered if tool.name == conversation.forced_tool]:
+                # LiteLLM's models ignore `allowed_function_names`, so no other tool is declared.
+                offered, llm_request.config.tools = forced, []
+                llm_request.config.tool_config = ToolConfig(function_calling_config={"mode": "ANY"})
+            llm_request.append_tools(offered)
         if conversation.instructions:
             llm_request.append_instructions([conversation.instructions])
         return None

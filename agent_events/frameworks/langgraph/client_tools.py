@@ -29,6 +29,13 @@ def client_tools(conversation: Conversation) -> list[ClientTool]:
     return [ClientTool(each) for each in _declarations(conversation)]
 
 
+def with_forced_tool(request: Any, conversation: Conversation) -> Any:
+    """Makes a model's request call the client's tool, if the client asks for that and the request has it."""
+    declared = (tool.get("function", tool).get("name") for tool in request.tools if isinstance(tool, dict))
+    name = conversation.forced_tool
+    return request.override(tool_choice=name) if name and name in declared else request
+
+
 def client_values(conversation: Conversation) -> dict[str, Any]:
     """Returns what a graph finds in its state, if its schema has these keys."""
     tools = _declarations(conversation)

@@ -8,7 +8,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from agent_events.frameworks.langgraph import internals
-from agent_events.frameworks.langgraph.client_tools import client_tools
+from agent_events.frameworks.langgraph.client_tools import client_tools, with_forced_tool
 from agent_events.frameworks.langgraph.decoder.frames import hook_of, nodes_in
 from agent_events.frameworks.langgraph.graph_run import GraphRun, current_run
 from agent_events.frameworks.langgraph.messages import for_model, with_instructions
@@ -89,7 +89,7 @@ class _ModelNode(_Node):
 
         def completed(request: Any) -> Any:
             prompt = with_instructions(request.system_message, instructions)
-            return request.override(
+            return with_forced_tool(request, run.conversation).override(
                 system_message=prompt, messages=for_model(request.messages, request.model)
             )
 

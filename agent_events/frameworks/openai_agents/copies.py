@@ -72,6 +72,8 @@ class AgentCopies:
             taken = {tool.name for tool in agent.tools}
             offered = (tool for tool in self._client_tools if tool.name not in taken)
             copied.tools = [*map(self._own_tool, agent.tools), *offered]
+            if (forced := self._conversation.forced_tool) and forced not in taken:
+                copied.model_settings = replace(agent.model_settings, tool_choice=forced)
             copied.handoffs = list(map(self._handoff, agent.handoffs))
             copied.model = mended(agent.model, self._conversation.call_ids)
             if added := self._conversation.instructions:

@@ -235,4 +235,8 @@ class _LastCheck(Inner):
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
         await self._served.before_request(ctx, request_context)
+        for tool in request_context.model_request_parameters.function_tools:
+            if (tool.name, tool.kind) == (self.conversation.forced_tool, "external"):
+                settings = request_context.model_settings or {}
+                request_context.model_settings = {**settings, "tool_choice": [tool.name]}
         return request_context

@@ -52,6 +52,9 @@ class Conversation:
         request = run.request
         self.tools = [tool for tool in request.tools if tool.tool_type == "function"]
         """The client's tools."""
+        required = choice.names if (choice := request.tool_choice) and choice.mode == "required" else ()
+        self.forced_tool = next((tool.name for tool in self.tools if tool.name in required), None)
+        """The client's tool that the model must call. A client cannot force one of the agent's own."""
         prompts = [each.text for each in request.messages if each.role in ("system", "developer")]
         context = [f"{entry.description}:\n{entry.value}" for entry in request.context]
         self.instructions = "\n\n".join(prompts + context)
