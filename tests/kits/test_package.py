@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
+from agent_events.events import ToolResult
 from agent_events.testing import Script
 from examples.web.agent import STORY as WHOLE
 from examples.web.agent import agent, script_for
@@ -179,8 +180,9 @@ async def test_a_message_may_steer_the_live_run(visit):
     go = asyncio.Event()
 
     async def stepping(run):
-        await run.turn("Working.")
+        [call] = (await run.turn(Script().text("Working.").call("work", "{}").sse())).calls
         await go.wait()
+        await run.publish(ToolResult(call_id=call.call_id, output="Done"))
         await run.save_step()
         await run.turn(f"Heard {run.history[-1].text}")
 

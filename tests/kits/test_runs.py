@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from examples.web.agent import STORY as WHOLE
-from tests.support.files import picture
 from tests.support.kits import ASSISTANT_UI, COPILOTKIT, HALF, USE_CHAT, only
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -159,7 +158,7 @@ async def test_text_that_could_not_be_sent_comes_back_and_outlives_a_reload(serv
 
 async def test_a_refused_file_is_named_and_the_thread_goes_on(server, open_tab, tmp_path):
     tab = await open_tab()
-    (path := tmp_path / "cat.png").write_bytes(picture())
+    await tab.page.screenshot(path := tmp_path / "cat.png")  # an image that a browser can show
     await tab.attach(path)
     await tab.say("Look")
     await tab.shows("Look", "could not take 'cat.png'")
