@@ -43,7 +43,7 @@ def delete_sessions(
     recovery.close_abandoned(connection, database, database.among(runs.c.session_id, ids))
     is_idle = ~sa.exists().where(runs.c.session_id == sessions.c.id, runs.c.outcome.is_(None))
     delete = sessions.delete().where(database.among(sessions.c.id, ids), is_idle, *which)
-    gone = connection.execute(delete.returning(sessions.c.id, sessions.c.owner, sessions.c.agent)).all()
+    gone: Sequence[Any] = connection.execute(delete.returning(*sessions.c["id", "owner", "agent"])).all()
     deleted = [session.id for session in gone]
     jobs.add(connection, database, _forgetting(connection, database, gone))
     for table in (runs, tables.messages, tables.tool_calls, tables.events, tables.journal, tables.inbox):

@@ -107,8 +107,10 @@ async def test_no_route_reaches_another_owners_session(serve):
         ):
             with pytest.raises(TaskNotFoundError):
                 await attempt
-        with pytest.raises(A2AError, match="no session"):
-            await updates_of(client.send_message(message("Hi", contextId="t")))
+        await updates_of(client.send_message(message("Mine", contextId="t")))
+    hers = (await http.get("/ag-ui/threads/t/messages", headers=other)).json()["messages"]
+    assert [each["content"] for each in hers if each["role"] == "user"] == ["Mine"]
+    assert "Mine" not in (await http.get("/ag-ui/threads/t/messages", headers=own)).text
 
 
 async def test_a_large_body_is_refused_with_or_without_its_length(serve):

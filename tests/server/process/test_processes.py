@@ -75,7 +75,8 @@ async def test_sigterm_drains_runs_flushes_telemetry_and_exits_cleanly(model, ht
                     goes_on.set()
                     bodies = [bodies[0] + await rest_of(streams[0]), await slow.aread()]
             assert await server.wait() == 0
-    assert [ag_ui_client(body)["ending"]["outcome"]["type"] for body in bodies] == ["success", "cancelled"]
+    finished, handed_over = (ag_ui_client(body)["ending"] for body in bodies)
+    assert (finished["outcome"]["type"], handed_over["code"]) == ("success", "reconnect")
     async with Store(tmp_path / "x.db") as store:
         assert [stored.message.text for stored in await store.turns()] == ["Slow", "Quick"]
     assert TRACE_ID in model.requests[0].headers["traceparent"]
