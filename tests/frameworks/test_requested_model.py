@@ -78,4 +78,4 @@ async def test_a_refusal_in_a_wrapped_stream_has_its_model(name):
         model.script = five_failures()[:1]
         async with FRAMEWORKS[name](model.url) as stream:
             [turn] = messages(await read(stream))
-    assert (turn.finish_reason, turn.requested_model) == ("error", ASKED)
+    assert (turn.finish_reason, turn.requested_model) == ("error", asked(name))
