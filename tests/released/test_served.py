@@ -54,6 +54,17 @@ async def test_its_threads_read_the_same(upgraded):
             assert len(await upgraded.branches(key)) == 2
 
 
+async def test_its_turns_are_in_the_ledger_and_stay_there(upgraded):
+    events = [line["event"] for lines in SESSIONS.values() for line in lines]
+    turns = [event for event in events if event["type"] == "llm_response"]
+    tokens = sum(turn["usage"]["input_tokens"] for turn in turns if turn.get("usage"))
+    for key in SESSIONS:
+        await upgraded.delete(key)
+    usage = await upgraded.usage(owner="ann")
+    assert (usage.turns, usage.input_tokens) == (len(turns), tokens)
+    assert tokens
+
+
 async def test_its_files_are_stored_once_and_last_as_long_as_a_thread_has_them(upgraded):
     *others, last = [key for key in SESSIONS if key.endswith(" chat")]
     for key in others:
