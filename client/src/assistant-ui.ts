@@ -19,6 +19,8 @@ import { type ThreadListView, type ThreadOptions, type ThreadView, useThread, us
 import type { ThreadState } from "./thread.js";
 import type { Content, RunSettings } from "./types.js";
 
+const NO_ITEMS: readonly never[] = [];
+
 export interface RuntimeOptions extends ThreadOptions {
   /** Is called when the user opens another thread, or a new one. */
   onThreadIdChange?: (threadId: string) => void;
@@ -36,6 +38,10 @@ export function useAgentRuntime(options: RuntimeOptions): {
   const thread = useThread(options, () => settingsOf(runtime));
   const threads = useThreadList(client);
   const { messages, questions, ratings, isRunning } = thread;
+  const send = async (message: AppendMessage) => {
+    const onBusy = message.steer === undefined ? {} : ({ onBusy: message.steer ? "steer" : "queue" } as const);
+    await thread.send(contentOfMessage(message), { ...onBusy, props: message.runConfig?.custom });
+  };
 
   const runtime: AssistantRuntime = useExternalStoreRuntime<ThreadMessageLike>({
     messages: useMemo(
@@ -46,10 +52,9 @@ export function useAgentRuntime(options: RuntimeOptions): {
     state: thread.state as ExternalStoreAdapter["state"],
     isLoading: thread.isLoading,
     isRunning,
-    onNew: async (message) => {
-      const onBusy = message.steer === undefined ? {} : ({ onBusy: message.steer ? "steer" : "queue" } as const);
-      await thread.send(contentOfMessage(message), { ...onBusy, props: message.runConfig?.custom });
-    },
+    onNew: send,
+    // Without a queue, assistant-ui sends and saves nothing during a run. Ours is the server's, in `thread.waiting`.
+    queue: { items: NO_ITEMS, steerItems: NO_ITEMS, enqueue: send, steer: send, move() {}, edit() {}, remove() {} },
     onEdit: async (message) => {
       await thread.edit(message.sourceId ?? "", contentOfMessage(message), { props: message.runConfig?.custom });
     },

@@ -184,7 +184,7 @@ async def test_queued_messages_show_can_be_withdrawn_and_run_in_order(server, op
     await tab.has("Waiting: ", 0)
 
 
-@only(COPILOTKIT)
+@only(COPILOTKIT, ASSISTANT_UI)
 async def test_a_message_in_mid_answer_interrupts_by_default(server, open_tab):
     tab = await in_mid_answer(server, open_tab)
     await tab.say("Two", when_idle=False)
