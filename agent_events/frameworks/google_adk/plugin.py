@@ -9,7 +9,7 @@ from google.adk.events import Event
 from google.adk.models import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.tools import AgentTool
-from google.genai.types import ToolConfig
+from google.genai import types
 
 from agent_events.frameworks.google_adk import questions
 from agent_events.frameworks.google_adk.decoder import tool_calls_around
@@ -87,7 +87,8 @@ class RunPlugin(BasePlugin):  # type: ignore[misc]
             if forced := [tool for tool in offered if tool.name == conversation.forced_tool]:
                 # LiteLLM's models ignore `allowed_function_names`, so no other tool is declared.
                 offered, llm_request.config.tools = forced, []
-                llm_request.config.tool_config = ToolConfig(function_calling_config={"mode": "ANY"})
+                must_call = types.FunctionCallingConfig(mode=types.FunctionCallingConfigMode.ANY)
+                llm_request.config.tool_config = types.ToolConfig(function_calling_config=must_call)
             llm_request.append_tools(offered)
         if conversation.instructions:
             llm_request.append_instructions([conversation.instructions])
