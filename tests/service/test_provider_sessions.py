@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -81,12 +83,18 @@ async def test_a_coding_agents_conversation_is_one_small_session(
     assert len(await http.store.history(session.id, limit=1000)) == 2 + 2 * steps
     on_branch = [turn.on_branch for turn in await http.store.turns(limit=1000)]
     assert on_branch == [True] + [keeps_our_turns] * (steps - 1)
+    # Random digits are the worst case for the search index, which may take as much again as the log.
+    assert await database_bytes(tmp_path) - empty < 2 * 3_000_000 * steps / 200
+    with closing(sqlite3.connect(tmp_path / "served.db")) as db:
+        db.executescript("DROP TABLE search_index; DROP TABLE search_texts")
     assert await database_bytes(tmp_path) - empty < 3_000_000 * steps / 200
 
 
 async def database_bytes(folder):
     [(size,)] = await sql(
-        str(folder / "served.db"), "select page_count * page_size from pragma_page_count, pragma_page_size"
+        str(folder / "served.db"),
+        "select (page_count - freelist_count) * page_size "
+        "from pragma_page_count, pragma_freelist_count, pragma_page_size",
     )
     return size
 

@@ -185,19 +185,23 @@ def sqlite_template(tmp_path_factory):
     return migrated(tmp_path_factory.mktemp("template") / "sessions.db")
 
 
+def _needs_tables(request):
+    return not {"store", "worker"}.isdisjoint(request.fixturenames)
+
+
 @pytest.fixture
 def postgres_url(postgres, request):
-    return postgres.new_database(with_tables="store" in request.fixturenames)
+    return postgres.new_database(with_tables=_needs_tables(request))
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, tmp_path):
     """An empty database of each kind, as `Store` and `--db` take it.
 
-    For a test that uses `store`, it is a copy of one that has the tables, which is quicker than migrating.
+    For a test that uses `store` or `worker`, it is a copy with the tables, which is quicker than migrating.
     """
     if request.param == "sqlite":
-        if "store" in request.fixturenames:
+        if _needs_tables(request):
             shutil.copy(request.getfixturevalue("sqlite_template"), tmp_path / "sessions.db")
         return str(tmp_path / "sessions.db")
     url = request.getfixturevalue("postgres_url")

@@ -221,7 +221,8 @@ async def test_an_approval_that_a_later_message_cancelled_is_denied(serve, agent
     await chat.say("no")
     await chat.call("addToolApprovalResponse", {"id": approval["id"], "approved": False})
     seen = await chat.call("sendMessage")
-    assert [outline(message)[1] for message in seen["messages"][1::2]] == [
+    assert "cancelled" in seen["error"]
+    assert [outline(message)[1] for message in (await stored(http))[1::2]] == [
         "tool-send output-denied",
         "You said no",
     ]
