@@ -1,4 +1,15 @@
-"""Transactions, with their time limits, retries and errors. `Sqlite` and `Postgres` supply what differs."""
+"""Transactions, with their time limits, retries and errors. `Sqlite` and `Postgres` supply what differs.
+
+A process opens connections as it needs them, up to 12. Each kind of work has its own, so that reading never
+holds up a run:
+
+- One writes all live runs, within `commit_timeout`.
+- Two serve a run's own reads: loading its session (`search_timeout`), `ping` (3 s), and leases and cancels.
+- Two do other writes, such as a delete or an import. Only `cancel` has a time limit.
+- Four serve look-ups, reloads and followers, within `read_timeout`.
+- Two serve searches and statistics, within `search_timeout`.
+- One is for `LISTEN`.
+"""
 
 import asyncio
 import math

@@ -1,4 +1,15 @@
-"""The headers that pass through the provider routes, in each direction. None of them is a credential."""
+"""The headers that pass through the provider routes, in each direction. None of them is a credential.
+
+- From a client to Anthropic: `anthropic-beta`.
+- From a client to Chat or Responses: `openai-beta`, `x-codex-beta-features`, `x-codex-turn-state`,
+  `x-openai-internal-codex-responses-lite`.
+- From the upstream to a client: `retry-after`, `retry-after-ms`, `x-should-retry`, `x-ratelimit-*`,
+  `anthropic-ratelimit-*`, `x-codex-turn-state`, and the request id under the name that the client's SDK
+  reads.
+
+No other header passes. An agent that calls `upstream.open(run.request)` sends the client's headers too, and
+its client gets the upstream's only with a refusal.
+"""
 
 import math
 from collections.abc import Mapping

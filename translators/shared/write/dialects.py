@@ -1,4 +1,8 @@
-"""How Chat servers differ in what they take back."""
+"""How Chat servers differ in what they take back.
+
+Every dialect but `openai` writes `max_tokens`, and `system` for `developer`. `reasoning_content` is sent even
+when empty if tools are in play, as DeepSeek demands.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Literal

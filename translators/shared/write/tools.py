@@ -1,4 +1,8 @@
-"""A client's other kinds of tool as plain functions, for a model that knows no other kind."""
+"""A client's other kinds of tool as plain functions, for a model that knows no other kind.
+
+Chat has free-text tools of its own. They are used for a Chat client, and in the `openai` dialect if the
+request has no namespaces or tools in its input.
+"""
 
 from typing import Any
 
