@@ -5,7 +5,7 @@ from itertools import groupby
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-pytest.register_assert_rewrite("tests.support", "tests.storage.tools")
+pytest.register_assert_rewrite("tests.support", "tests.frameworks.parity", "tests.storage.tools")
 pytest_plugins = [
     "tests.support.files",
     "tests.support.otel",

@@ -42,8 +42,8 @@ def final_of(stream, **options):
 
 
 def comparable(final):
-    """A final without what differs from one reading to the next: its timing, its place and minted ids."""
-    text = final.model_dump_json(exclude={"message_id", "timing", "is_local"})
+    """A final without what differs from one reading to the next: its timing, its request and minted ids."""
+    text = final.model_dump_json(exclude={"message_id", "timing", "is_local", "requested_model"})
     return json.loads(re.sub(r"\b(call|resp)_[0-9a-f]{24}\b", r"\1_minted", text))
 
 

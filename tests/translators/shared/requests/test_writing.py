@@ -184,7 +184,7 @@ def chat_request(**fields):
         ([user(File(media_type="video/mp4", url="https://example.com/v"))], "openai-responses", "video/mp4"),
         ([user(File(url="https://example.com/a.pdf"))], "openai-chat", "application/pdf"),
         ([user(File(data="aGk="))], "gemini", "unknown"),
-        ([user(File(media_type="text/plain", data="/w=="))], "anthropic", "not UTF-8"),
+        ([user(File(media_type="text/plain", data="aGk"))], "anthropic", "not text in base64"),
         ([user(File(file_id="f", native=Native(issuer="anthropic", data={})))], "openai-chat", "anthropic"),
         ([user(Opaque(issuer="anthropic", block={"type": "search_result"}))], "gemini", "search_result"),
     ],
