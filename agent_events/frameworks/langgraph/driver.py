@@ -5,6 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from langchain_core.runnables.config import merge_configs
+from langgraph.constants import START
 
 from agent_events.errors import AgentError
 from agent_events.frameworks.langgraph.callbacks import Callbacks
@@ -43,7 +44,8 @@ async def answer(graph: Any, conversation: Conversation, context: Any, config: d
         await ask(conversation, progress, {})
     elif given is not Idle.DONE:
         carried.marks.run_id = conversation.run.run_id
-        run = GraphRun(conversation, thread, carried, resumes=not isinstance(given, dict))
+        resumes, is_entrypoint = not isinstance(given, dict), START not in graph.nodes
+        run = GraphRun(conversation, thread, carried, resumes=resumes, is_entrypoint=is_entrypoint)
         await _Driver(graph, thread, run).drive(given, carried.context, config)
     elif carried.marks.run_id == conversation.run.run_id:  # an earlier worker left after the last step
         conversation.run.result = as_json(progress.values.get("structured_response"))

@@ -31,7 +31,13 @@ class GraphRun:
     """What a graph's nodes, tools, callbacks and checkpointer call while it runs."""
 
     def __init__(
-        self, conversation: Conversation, thread: Thread, carried: Carried, *, resumes: bool
+        self,
+        conversation: Conversation,
+        thread: Thread,
+        carried: Carried,
+        *,
+        resumes: bool,
+        is_entrypoint: bool,
     ) -> None:
         self.conversation = conversation
         self.marks = carried.marks
@@ -56,6 +62,7 @@ class GraphRun:
         self._agent_in_turn: tuple[str, ...] | None = None
         """The path of the agent whose model or middleware ran last, unless another node has run since."""
         self._last_carried: object = None
+        self._is_entrypoint = is_entrypoint
         self._has_its_input = resumes
         """Whether the graph's state has the thread's messages. A checkpoint from before would lose them."""
         self.stream = run.open_stream(
@@ -110,6 +117,8 @@ class GraphRun:
     async def save(self, *, may_stop: bool = False) -> None:
         """Commits the graph's checkpoints and what goes with them, if anything has changed."""
         thread, carried = self._thread, self._carried.saved()
+        # An entrypoint of the functional API takes its input with no superstep before it.
+        self._has_its_input |= self._is_entrypoint and thread.has_input
         if self._has_its_input and (thread.has_changed or carried != self._last_carried):
             thread.has_changed, self._last_carried = False, carried
             memory, ids = (own | ours for own, ours in zip(thread.saved(), carried, strict=True))

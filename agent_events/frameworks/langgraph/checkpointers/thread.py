@@ -26,6 +26,8 @@ class Thread(BaseCheckpointSaver):  # type: ignore[misc]
         self.heads: dict[str, Any] = {}
         """The latest checkpoint of the graph, and of each subgraph that is at work or keeps its state."""
         self.has_changed = False
+        self.has_input = False
+        """Whether a checkpoint holds this run's input, which a `StateGraph` has yet to put in its state."""
         self.after_step: Callable[[str], Awaitable[None]] | None = None
         """Is awaited after each superstep, with the namespace of the graph, which waits for it."""
         self.after_task: Callable[[str], Awaitable[None]] | None = None
@@ -44,6 +46,7 @@ class Thread(BaseCheckpointSaver):  # type: ignore[misc]
 
     async def aput(self, config: Config, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         address = await self._aput(config, checkpoint, metadata, new_versions)
+        self.has_input |= metadata["source"] == "input"
         if self.after_step and metadata["source"] == "loop":
             await self.after_step(namespace_of(config))
         return address
