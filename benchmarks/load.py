@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, closing
 from typing import NamedTuple
 
-from agent_events.storage.db.event_rows import from_body
+from agent_events.storage.db.bodies import from_body
 from benchmarks import served
 from benchmarks.loopback import Answer, Reply, model
 from benchmarks.routes import ROUTES, Route
