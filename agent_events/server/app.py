@@ -149,8 +149,8 @@ class App:
 def _served(given: object) -> dict[str, Agent]:
     if given is None:
         return {}
-    named = given if isinstance(given, Mapping) else {DEFAULT_AGENT: given}
-    for name in named or [""]:
+    named = given if isinstance(given, Mapping) and given else {DEFAULT_AGENT: given}
+    for name in named:
         if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII)):
             raise ValueError(
                 f"An agent's name is part of URLs, so it has letters, digits, _, . and -. {name!r} is none."

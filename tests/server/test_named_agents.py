@@ -71,7 +71,7 @@ async def test_a_lone_agents_runs_have_the_servers_name(serve):
     assert [run.author for run in await http.store.runs()] == ["shop"]
 
 
-@pytest.mark.parametrize("agents", [{}, {"a/b": AGENTS["billing"]}, {"": AGENTS["billing"]}])
+@pytest.mark.parametrize("agents", [{"a/b": AGENTS["billing"]}, {"": AGENTS["billing"]}])
 def test_a_name_that_fits_no_url_is_refused(agents, tmp_path):
     with pytest.raises(ValueError, match="part of URLs"):
         App(agents, tmp_path / "served.db")

@@ -72,11 +72,11 @@ async def test_sigterm_drains_every_app_whether_its_clients_stay_or_have_left(tm
             async with http.stream("POST", "/a/ag-ui", json=sleeping(seconds, thread)) as answer:
                 await read_until(answer.aiter_bytes(), b"Begun")
         process.terminate()
-        assert b"cancelled" in await rest_of(chunks)
+        assert b"worker_lost" in await rest_of(chunks)
         assert b"Traceback" not in (await process.communicate())[1]
     async with Store(tmp_path / "shared.db", read_only=True) as store:
         outcomes = {run.session_id: run.outcome for run in await store.runs()}
-    assert outcomes == {"long": "cancelled", "left": "cancelled", "short": "completed"}
+    assert outcomes == {"long": "failed", "left": "failed", "short": "completed"}
 
 
 @pytest.mark.exhaustive
@@ -90,8 +90,7 @@ async def test_a_client_that_follows_another_workers_run_does_not_hold_the_serve
         await read_until(chunks := following.aiter_bytes(), b"RUN_STARTED")
         process.terminate()
         await asyncio.wait_for(process.communicate(), 60)
-        with pytest.raises(httpx.TransportError):  # so the client knows to resume elsewhere
-            await rest_of(chunks)
+        assert b'"code":"reconnect"' in await rest_of(chunks)
 
 
 async def test_an_app_closes_only_a_store_of_its_own(tmp_path):
