@@ -59,7 +59,7 @@ def link(response, pattern):
 
 
 def listed(response):
-    return re.findall(r'session\?id=([^"]*)', response.text)
+    return re.findall(r'session\?id=([^"&]*)', response.text)
 
 
 def answers(response):
