@@ -279,7 +279,7 @@ async def test_a_question_that_the_user_declines_cancels_the_remote_task(db):
 @pytest.mark.parametrize("client", ["ag-ui", "a2a json-rpc", exhaustive("chat streamed")])
 async def test_a_remote_agent_gains_the_other_protocols(ours, db, protocol, client):
     async with (
-        ours(weather_agent, protocol) as url,
+        ours(weather_agent, protocol, history="client") as url,
         serving(App(RemoteAgent(url, protocol=protocol), db)) as front,
     ):
         assert await CONVERSATIONS[client](front) == (("get_weather", {"city": "Paris"}), "It is sunny.")
