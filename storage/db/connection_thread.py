@@ -30,6 +30,7 @@ class ConnectionThread:
         self._engine = engine
         self._connection: sa.Connection | None = None
         self._driver: Any = None
+        self._was_interrupted = False
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._has_stopped: Future[None] = Future()
         self._in_use = threading.Lock()
@@ -46,6 +47,7 @@ class ConnectionThread:
 
     async def interrupt(self) -> None:
         """Makes the running statement fail."""
+        self._was_interrupted = True
         if self._driver:
             with suppress(ProgrammingError):  # it has just been closed
                 self._driver.interrupt()
@@ -78,6 +80,9 @@ class ConnectionThread:
         return True
 
     def _commit(self, work: Callable[[sa.Connection], T], begin: str) -> T:
+        if self._was_interrupted:  # SQLite fails every new statement while a cursor of that time is open
+            self._was_interrupted = False
+            self._disconnect()
         connection = self._connection = self._connection or self._engine.connect()
         try:
             self._driver = connection.connection.driver_connection

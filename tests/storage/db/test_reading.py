@@ -4,10 +4,12 @@ import asyncio
 import sys
 
 import pytest
+import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from agent_events import EventBus, StorageError
 from agent_events.storage import Store
+from agent_events.storage.db.connection_thread import ConnectionThread
 from tests.storage.tools import collect, eventually, final, say, sql, statements
 from tests.support.postgres import also_through_pgbouncer
 
@@ -116,3 +118,12 @@ async def test_behind_a_pooler_runs_are_followed_and_no_setting_is_left_behind(
     )
     for _ in range(20):
         assert await sql(database, left_behind) == [("0", "0", 0, 0)]
+
+
+async def test_an_interruption_does_not_fail_the_connections_next_read(tmp_path):
+    thread = ConnectionThread(sa.create_engine(f"sqlite:///{tmp_path}/a.db", poolclass=sa.NullPool))
+    unfinished = await thread.transact(lambda each: each.exec_driver_sql("VALUES (1), (2), (3)"), "BEGIN")
+    await thread.interrupt()
+    assert await thread.transact(lambda each: each.scalar(sa.select(7)), "BEGIN") == 7
+    del unfinished
+    await thread.stop()
