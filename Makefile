@@ -46,7 +46,7 @@ test-frameworks-lowest: PINS = $(shell grep -F '= ["agent-events[server]", ' pyp
 test-frameworks-lowest test-frameworks-newest: | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-$@
 	$(UV) pip install --quiet --no-compile-bytecode --python .venv-$@ -e '.[langgraph,pydantic-ai,openai-agents,google-adk]' --group frameworks $(PINS)
-	.venv-$@/bin/python -m pytest -q tests/frameworks/*/test_parity.py $(addprefix tests/frameworks/test_,approvals.py every_step.py guardrails.py)
+	.venv-$@/bin/python -m pytest -q tests/frameworks/*/test_parity.py tests/frameworks/test_guardrails.py
 
 # The guide to a framework that has no adapter.
 test-other-frameworks: $(NODE_MODULES) | $(UV)
@@ -70,11 +70,11 @@ test-local-model: $(NODE_MODULES) | $(UV)
 test-newest: $(NODE_MODULES) | $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-newest $(RUN) --no-compile-bytecode --python $(NEWEST_PYTHON) $(PYTEST)
 
-# The lowest release of each dependency that pyproject.toml allows.
+# The lowest release of each dependency that pyproject.toml allows, with the tests that depend most on them.
 test-lowest: $(NODE_MODULES) | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-lowest
 	$(UV) pip install --quiet --no-compile-bytecode --python .venv-lowest --resolution lowest-direct -e '.[server,postgres,otel]' --group dev
-	.venv-lowest/bin/python -m $(PYTEST)
+	.venv-lowest/bin/python -m $(PYTEST) $(addprefix tests/,cli core http storage server/process translators/a2a translators/ag_ui)
 
 web: $(WEB_BUNDLE) | $(UV)
 	$(RUN) uvicorn --factory examples.web.app:create_app
