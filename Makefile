@@ -16,7 +16,7 @@ NEWEST_PYTHON ?= 3.14
 PYTEST := pytest -q -n 2 --ignore tests/frameworks --ignore tests/other_frameworks --ignore tests/kits --ignore tests/local_model
 FUZZ_SECONDS ?= 320
 
-.PHONY: demo test test-all lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-other-frameworks test-client test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
+.PHONY: demo test test-all test-exhaustive lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-other-frameworks test-client test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
 
 demo: $(NODE_MODULES) $(KITS_BUNDLE) | $(UV)
 	@UV_PROJECT_ENVIRONMENT=.venv-demo $(RUN) --quiet --no-compile-bytecode --no-default-groups --group demo python examples/demo.py
@@ -24,9 +24,11 @@ demo: $(NODE_MODULES) $(KITS_BUNDLE) | $(UV)
 test: $(NODE_MODULES) | $(UV)
 	$(RUN) $(PYTEST)
 
-# Also the tests that only multiply cases, or wait in real time.
-test-all: $(NODE_MODULES) | $(UV)
-	UV="$(abspath $(UV))" $(RUN) $(PYTEST) -m ''
+test-all: test test-exhaustive
+
+# The tests that only multiply cases, or wait in real time.
+test-exhaustive: $(NODE_MODULES) | $(UV)
+	UV="$(abspath $(UV))" $(RUN) $(PYTEST) -m exhaustive
 
 lint: | $(UV)
 	$(RUN) ruff check .
@@ -67,8 +69,8 @@ test-local-model: $(NODE_MODULES) | $(UV)
 	$(RUN) --group local-model tests/local_model/setup.sh $(LOCAL_MODEL)
 	LOCAL_MODEL=$(LOCAL_MODEL) $(RUN) pytest -q tests/local_model
 
-test-newest: $(NODE_MODULES) | $(UV)
-	UV_PROJECT_ENVIRONMENT=.venv-newest $(RUN) --no-compile-bytecode --python $(NEWEST_PYTHON) $(PYTEST)
+test-newest:
+	UV_PROJECT_ENVIRONMENT=.venv-newest $(MAKE) test RUN="$(RUN) --no-compile-bytecode --python $(NEWEST_PYTHON)"
 
 # The lowest release of each dependency that pyproject.toml allows, with the tests that depend most on them.
 test-lowest: $(NODE_MODULES) | $(UV)

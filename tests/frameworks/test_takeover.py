@@ -77,6 +77,8 @@ async def test_a_worker_that_goes_after_any_event_has_no_tool_run_twice(worker, 
             run = await assert_paid_once(new.store, thread, clerk)
             wake()
             await asyncio.gather(old.drain(), new.drain())
+            # Dozens of open stores, each of which polls, would starve the later rounds.
+            await asyncio.gather(old.store.close(), new.store.close())
         if run.attempt == 1:
             break
     assert last > TURNS + CALLS

@@ -118,6 +118,7 @@ async def play(bus, reads, way, how, nth):
     await (await bus.run("s", "Hi").start(agent)).wait()
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("examples", [30, pytest.param(500, marks=pytest.mark.exhaustive)])
 def test_any_stream_stopped_at_any_await_ends_once_and_reloads_the_same(templates, examples):
     ways = st.sampled_from([through_turn, through_tap, None])

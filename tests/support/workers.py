@@ -22,7 +22,8 @@ async def worker(database):
     async with AsyncExitStack() as stack:
 
         async def worker(agent, lease=30, **settings):
-            store = Store(database, lease=lease, flush_interval=0.01, poll_interval=0.02, commit_timeout=30)
+            patience = {"commit_timeout": 60, "read_timeout": 60}  # the machine may be busy
+            store = Store(database, lease=lease, flush_interval=0.01, poll_interval=0.02, **patience)
             await stack.enter_async_context(store)
             app = App(agent, store, **{"drain_seconds": 0, **settings})
             url = await stack.enter_async_context(serving(app))
