@@ -15,7 +15,7 @@ from tests.frameworks.thread import database_in, served
 
 
 async def until(has_happened):
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(120):  # the first turn of a framework imports its model's client
         while not has_happened():
             await asyncio.sleep(0.005)
 

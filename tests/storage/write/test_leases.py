@@ -11,6 +11,7 @@ from agent_events import EventBus, StorageError
 from agent_events.errors import SessionBusy
 from agent_events.storage import Store
 from agent_events.storage.write import claims
+from agent_events.storage.write.leases import Leases
 from agent_events.storage.write.workers import has_died, this_worker
 from tests.storage.tools import collect, delta, eventually, final, say, sql
 
@@ -60,9 +61,14 @@ async def test_only_a_process_that_is_gone_from_this_machine_has_died(dead_worke
         await eventually(is_a_zombie)
 
 
+@pytest.fixture
+def no_sweep(monkeypatch):
+    monkeypatch.setattr(Leases, "keep_closing_abandoned", lambda self: asyncio.Event().wait())
+
+
 @on_linux
 @pytest.mark.parametrize("met_by", ["start-up", "claim", "cancel"])
-async def test_a_dead_workers_run_is_closed_at_once(store, bus, database, dead_worker, met_by):
+async def test_a_dead_workers_run_is_closed_at_once(no_sweep, store, bus, database, dead_worker, met_by):
     async with run_of(dead_worker, database):
         if met_by == "start-up":
             await (await Store(database).open()).close()
