@@ -14,6 +14,8 @@ FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 OTHER_PROGRAMS_FLAGS = {
     "--help",
     "--data-binary",
+    "--checkout",
+    "--python",
     "--quick",
     "--format",
     "--incremental-streaming-output",
