@@ -6,7 +6,7 @@ from agent_events.storage import Store
 
 @pytest.fixture
 async def store(database):
-    async with Store(database, flush_interval=0.01, poll_interval=0.02) as opened:
+    async with Store(database, flush_interval=0.01, poll_interval=0.02, read_timeout=60) as opened:
         yield opened
 
 
