@@ -49,9 +49,8 @@ async def test_two_workers_share_runs_and_killing_one_leaves_no_client_hanging(m
             with pytest.raises(httpx.TransportError):
                 await direct.aread()
             seen = ag_ui_client(body + await rest_of(chunks))
-        assert (contents(seen)[-1], seen["ending"]["type"]) == (("assistant", "Two"), "RUN_ERROR")
-        again = await http.post(f"{second.url}/ag-ui", json=run_input())
-        assert contents(ag_ui_client(again.content)) == [("assistant", "Three")]
+        assert (contents(seen)[-1], seen["ending"]["type"]) == (("assistant", "Three"), "RUN_FINISHED")
+        assert ("assistant", "Two") not in contents(seen)
 
 
 async def test_sigterm_drains_runs_flushes_telemetry_and_exits_cleanly(model, http, tmp_path):
