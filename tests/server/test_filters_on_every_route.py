@@ -198,6 +198,7 @@ def watch(serve, otel, caplog, tmp_path, monkeypatch):
     return watch
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("most", [5, pytest.param(1000, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     "protocol", ["anthropic", "openai-responses", pytest.param("openai-chat", marks=pytest.mark.exhaustive)]
