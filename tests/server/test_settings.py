@@ -75,12 +75,13 @@ def test_the_command_starts_without_the_servers_imports():
 
 
 @pytest.mark.exhaustive
-def test_a_type_checker_knows_the_arguments(monkeypatch):
+def test_a_type_checker_knows_the_arguments(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     calls = ["App(print)", "App(print, db='a', history='client', hosts=['a'])"]
     calls += ["App(print, 'a', history='mine')", "App(print, max_run=1)"]
     code = "\n".join(["from agent_events.server import App", *calls])
-    report, _, _ = mypy.run(["-c", code])
+    (program := tmp_path / "program.py").write_text(code)
+    report, _, _ = mypy.run([str(program)])
     assert re.findall(r":(\d+): error", report) == ["4", "5"]
 
 
