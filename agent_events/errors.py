@@ -62,6 +62,12 @@ class WrongAgent(ConflictError):
         super().__init__(f"The thread {thread_id!r} belongs to the agent {agent!r}.")
 
 
+class HistoryNotTaken(ConflictError):
+    """A client wants its whole list to begin a thread, and the server takes only a user's new messages."""
+
+    code = "history_not_taken"
+
+
 class NothingNew(ConflictError):
     """The request was sent before, or another tab gave its results or answers first. No run starts."""
 

@@ -5,7 +5,7 @@ from types import EllipsisType
 from typing import Any, Literal
 
 from agent_events.core.transform import Transforms, transformed
-from agent_events.errors import ConflictError, NothingNew
+from agent_events.errors import ConflictError, HistoryNotTaken, NothingNew
 from agent_events.events import Answer, Interrupt, Message, StateSnapshot, ToolResult, as_input
 from agent_events.history import additions, places
 from agent_events.history.comparison import StoredHistory
@@ -36,6 +36,8 @@ class Reconciler:
     parent_message_id: ParentId = ...
     is_tail: bool = False
     """Whether the client is known to hold all that precedes its first message."""
+    is_strict: bool = False
+    """Whether to refuse a new thread's list rather than leave any of it out."""
 
     def __call__(self, session: SessionState, sent: Sent) -> Opening:
         """Returns the opening. Raises `NothingNew` if the session has had this request already."""
@@ -55,6 +57,10 @@ class Reconciler:
         if self.history == "server":
             opening.is_client_behind = self._is_behind(session, branch, messages, opening.messages, copies)
             _note_left_out(opening, session, messages)
+            if self.is_strict and opening.left_out and not session.seq:
+                raise HistoryNotTaken(
+                    "This server owns the history, so a new thread takes no earlier messages."
+                )
         opening.is_client_behind |= _holds_an_original(session, stored, sent.messages)
         self._settle_answers(opening, session, branch, sent)
         _settle_state(opening, session, branch, sent.state, copies if self.view else None)

@@ -10,6 +10,7 @@ from agent_events.core.failure_codes import CODES
 from agent_events.core.logs import logger
 from agent_events.errors import (
     ConflictError,
+    HistoryNotTaken,
     InboxFull,
     NotFoundError,
     RequestError,
@@ -50,6 +51,8 @@ def as_refusal(error: Exception) -> Refusal:
             return Refusal(CODES["transform_error"].status, "transform_error", str(error))
         case InboxFull():
             return Refusal(429, "too_many_waiting", str(error), {"retry-after": "5"})
+        case HistoryNotTaken():
+            return Refusal(409, error.code, str(error))
         case ConflictError():
             return Refusal(409, "conflict", str(error))
         case HTTPException():

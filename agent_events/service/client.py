@@ -99,6 +99,7 @@ class Client:
         run_id: str | None = None,
         intent: Intent | None = None,
         parent_message_id: ParentId = ...,
+        is_strict: bool = False,
         accepted: Callable[[str], Response] | None = None,
     ) -> Response:
         """Starts the run that a chat UI asks for, now or in its turn, and streams it.
@@ -110,7 +111,9 @@ class Client:
         key, messages = (audience.caller.owner, audience.scope, thread_id), body.get("messages")
         tail = known_lists.take_tail(key, messages) if isinstance(messages, list) else None
         request = await self.read(body | {"messages": tail} if tail else body, protocol)
-        reconcile = Reconciler(audience.policy.history, audience.view, intent, parent_message_id, bool(tail))
+        reconcile = Reconciler(
+            audience.policy.history, audience.view, intent, parent_message_id, bool(tail), is_strict
+        )
         thread = await thread_for(audience, thread_id, action_of(request, reconcile))
         request = await self.files.taken_in(request, thread_id)
         may_queue = chat.busy_choice(audience.policy, request) in ("queue", "steer")

@@ -279,10 +279,30 @@ async def test_a_question_that_the_user_declines_cancels_the_remote_task(db):
 @pytest.mark.parametrize("client", ["ag-ui", "a2a json-rpc", exhaustive("chat streamed")])
 async def test_a_remote_agent_gains_the_other_protocols(ours, db, protocol, client):
     async with (
-        ours(weather_agent, protocol, history="client") as url,
+        ours(weather_agent, protocol) as url,
         serving(App(RemoteAgent(url, protocol=protocol), db)) as front,
     ):
         assert await CONVERSATIONS[client](front) == (("get_weather", {"city": "Paris"}), "It is sunny.")
+
+
+@each_protocol
+async def test_a_server_that_owns_its_history_still_gets_the_past_after_an_edit(ours, db, protocol):
+    heard = []
+
+    def agent(run):
+        heard.append([message.text for message in run.history])
+        return f"Answer {len(heard)}"
+
+    async with ours(agent, protocol) as url, thread_behind(url, protocol, db) as thread:
+        await thread.send("My name is Ada")
+        await thread.send("Secnod")
+        del thread.messages[-1]
+        await thread.send(thread.messages[-1] | {"content": "Second"})
+        await thread.send("Third")
+        shown = [text for _, text in outline(thread.messages)]
+    past = "The conversation so far:\nuser: My name is Ada\nassistant: Answer 1\n"
+    assert "".join(heard[-1]) == f"{past}SecondAnswer 3Third"
+    assert shown == ["My name is Ada", "Answer 1", "Second", "Answer 3", "Third", "Answer 4"]
 
 
 @each_protocol

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from agent_events.core.ids import new_id
-from agent_events.core.json import as_text
 from agent_events.events import Answer, InputMessage, Message, ToolResult
-from agent_events.parts import File
 from agent_events.runs.unstored import whole
 from agent_events.translators.a2a import parts
 from agent_events.translators.a2a.decoder.decoder import QUESTION_PREFIX
@@ -20,6 +18,7 @@ from agent_events.translators.a2a.progress import Progress
 from agent_events.translators.shared.decoding.remote_run import metadata_of
 from agent_events.translators.shared.exchange import UNFINISHED, Exchange, Json
 from agent_events.translators.shared.metadata import without_nulls
+from agent_events.translators.shared.quoted_past import length_of_past, with_quoted_past
 
 
 class RemoteTask:
@@ -148,25 +147,8 @@ def _answer_parts(answer: Answer) -> list[Json]:
 
 def _whole_conversation(messages: Sequence[Message]) -> list[Json]:
     """Returns the parts that open a new context. A2A takes no history, so earlier messages go as text."""
-    start = len(messages)
-    while start and messages[start - 1].role == "user":
-        start -= 1
-    earlier = [line for message in messages[:start] for line in _lines(message)]
-    content: list[Json] = [{"text": "\n".join(["The conversation so far:", *earlier, ""])}] if earlier else []
-    content += parts.turn_parts(
-        part
-        for message in messages[:start]
-        for part in getattr(message, "parts", ())
-        if isinstance(part, File)
-    )
-    for message in messages[start:]:
+    content: list[Json] = []
+    for message in with_quoted_past(messages, length_of_past(messages)):
         assert isinstance(message, InputMessage)
         content += parts.input_parts(message)
     return content or [{"text": ""}]
-
-
-def _lines(message: Message) -> list[str]:
-    if isinstance(message, ToolResult):
-        return [f"result of {message.name or message.call_id}: {as_text(message.output)}"]
-    said = [f"{message.role}: {message.text}"] if message.text else []
-    return said + [f"assistant called {call.name} with {call.arguments}" for call in message.runnable_calls]

@@ -6,9 +6,11 @@ from urllib.parse import quote
 
 from agent_events.core.ids import new_id
 from agent_events.core.json import dump
+from agent_events.errors import HistoryNotTaken
 from agent_events.events import Answer, InputMessage, LlmResponse, Message, ToolResult
-from agent_events.http.client import HttpClient
+from agent_events.http.client import Body, HttpClient, UpstreamRefusal
 from agent_events.parts import Reasoning, Signature, Text, ToolCall
+from agent_events.request import Request
 from agent_events.runs.unstored import whole
 from agent_events.translators.ag_ui.content import input_message
 from agent_events.translators.ag_ui.decoder.events import LEGACY_INTERRUPT, outcome_of
@@ -17,7 +19,10 @@ from agent_events.translators.ag_ui.translator import PROTOCOL_VERSION
 from agent_events.translators.shared.decoding.remote_run import is_ours, metadata_of
 from agent_events.translators.shared.exchange import UNFINISHED, Exchange, Json, cancel_remotely, frames_of
 from agent_events.translators.shared.metadata import without_nulls
+from agent_events.translators.shared.quoted_past import length_of_past, with_quoted_past
 from agent_events.translators.shared.write.repair import missing_result
+
+_HEADERS = {"accept": "text/event-stream", "prefer": "handling=strict"}
 
 
 class AgUiRemote:
@@ -25,38 +30,37 @@ class AgUiRemote:
         self._http = http
 
     async def answer(self, exchange: Exchange) -> LlmResponse:
-        run, request = exchange.run, exchange.request
+        run, known = exchange.run, exchange.recall()
         answers = [] if exchange.is_subagent else [answer for _, answer in run.answers]
-        thread_id = exchange.recall().get("thread_id")
         # A thread that waits for an answer may take nothing else, so a user who moves on needs a new one.
         if any(answer.cancelled for answer in answers) and any(each.role == "user" for each in run.input):
-            thread_id, answers = None, []
+            known, answers = {}, []
         # Never the session's own id: the remote may remember a deleted thread, or another owner's, by it.
-        thread_id = thread_id or new_id()
-        await exchange.remember(thread_id=thread_id)
-        body = {
-            "threadId": thread_id,
-            "runId": new_id(),
-            "protocolVersion": PROTOCOL_VERSION,
-            "messages": list(_messages(request.messages)),
-            "tools": [
-                {
-                    "name": tool.name,
-                    "description": tool.description or "",
-                    "parameters": tool.parameters or {},
-                }
-                for tool in request.tools
-                if tool.tool_type == "function"
-            ],
-            "context": request.context,
-            "state": {} if request.state is None else request.state,
-            "forwardedProps": {} if request.props is None else whole(request.props),
-        } | ({"resume": list(map(_resume_entry, answers))} if answers else {})
-        return await run.turn(self._events(exchange, body), source="ag-ui")
+        thread_id, quoted = known.get("thread_id") or new_id(), known.get("quoted", 0)
+        await exchange.remember(thread_id=thread_id, quoted=quoted)
+        return await run.turn(self._events(exchange, thread_id, quoted, answers), source="ag-ui")
 
-    async def _events(self, exchange: Exchange, body: Json) -> AsyncGenerator[Json, None]:
+    async def _open(
+        self, exchange: Exchange, thread_id: str, quoted: int, answers: list[Answer]
+    ) -> tuple[Json, Body]:
+        """Starts the remote's run. If that server takes no history from a client, the past is quoted."""
+        body = _run_input(exchange.request, thread_id, quoted, answers)
+        try:
+            return body, await self._http.stream(self._http.url, dump(body), _HEADERS)
+        except UpstreamRefusal as refusal:
+            error = refusal.body.get("error")
+            if quoted or not (isinstance(error, dict) and error.get("code") == HistoryNotTaken.code):
+                raise
+        quoted = length_of_past(exchange.request.messages)
+        await exchange.remember(thread_id=thread_id, quoted=quoted)
+        body = _run_input(exchange.request, thread_id, quoted, answers)
+        return body, await self._http.stream(self._http.url, dump(body), _HEADERS)
+
+    async def _events(
+        self, exchange: Exchange, thread_id: str, quoted: int, answers: list[Answer]
+    ) -> AsyncGenerator[Json, None]:
         """Yields the events of one run. Closing it closes the connection, which is how AG-UI cancels."""
-        response = await self._http.stream(self._http.url, dump(body), {"accept": "text/event-stream"})
+        body, response = await self._open(exchange, thread_id, quoted, answers)
         goes_on_alone = False
         try:
             async with aclosing(frames_of(response, exchange.run.limits)) as events:
@@ -77,10 +81,27 @@ class AgUiRemote:
         finally:
             if goes_on_alone:  # a run on agent-events outlives its connection
                 url = self._http.url
-                path = f"{url.raw_path.rstrip('/')}/threads/{quote(body['threadId'], safe='')}/cancel"
+                path = f"{url.raw_path.rstrip('/')}/threads/{quote(thread_id, safe='')}/cancel"
                 await cancel_remotely(
                     self._http.json("POST", url.with_path(path, encoded=True, keep_query=True))
                 )
+
+
+def _run_input(request: Request, thread_id: str, quoted: int, answers: list[Answer]) -> Json:
+    return {
+        "threadId": thread_id,
+        "runId": new_id(),
+        "protocolVersion": PROTOCOL_VERSION,
+        "messages": list(_messages(with_quoted_past(request.messages, quoted))),
+        "tools": [
+            {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters or {}}
+            for tool in request.tools
+            if tool.tool_type == "function"
+        ],
+        "context": request.context,
+        "state": {} if request.state is None else request.state,
+        "forwardedProps": {} if request.props is None else whole(request.props),
+    } | ({"resume": list(map(_resume_entry, answers))} if answers else {})
 
 
 def _stops_short(event: Json) -> bool:

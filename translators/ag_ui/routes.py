@@ -55,7 +55,8 @@ async def _run(client: Client, http: Request) -> Response:
 
 async def run_input(client: Client, http: Request, body: dict[str, Any]) -> Response:
     """Starts the run that a `RunAgentInput` asks for, and streams it."""
-    is_async = "respond-async" in re.split(r"[\s,;]+", ",".join(http.headers.getlist("prefer")).lower())
+    preferences = re.split(r"[\s,;]+", ",".join(http.headers.getlist("prefer")).lower())
+    is_async = "respond-async" in preferences
     if is_async and body.get("runId") is None:
         body["runId"] = new_id()
     ids = body.get("threadId"), body.get("runId"), body.get("protocolVersion") or "0"
@@ -72,6 +73,7 @@ async def run_input(client: Client, http: Request, body: dict[str, Any]) -> Resp
             protocol,
             run_id=body["runId"],
             parent_message_id=_parent_message_id(body),
+            is_strict="handling=strict" in preferences,
             accepted=partial(_accepted, thread_id) if is_async else None,
         )
     except NothingNew:  # a retry, or another tab was first: the client gets the thread and the outcome
