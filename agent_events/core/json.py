@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 _STRUCTURE = re.compile(r'[{}\[\]"]')
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING = re.compile(rb'"[^"]*"?')
 _BRACKET_STEPS = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"{[}]"))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'{[}]"'))
 _STRING_STOP = re.compile(r'["\\]')
 
 
@@ -83,13 +83,17 @@ def well_formed(value: Any) -> Any:
     return well_formed(to_jsonable_python(value, bytes_mode="base64"))
 
 
-def deeper_than(text: str, depth: int) -> bool:
+def deeper_than(data: bytes, depth: int) -> bool:
     """Tells whether a JSON text nests more than `depth` levels, without parsing it."""
-    if text.count("{") + text.count("[") <= depth:
+    if data.count(b"{") + data.count(b"[") <= depth:
         return False
     # No step is a loop in Python, so that a huge text cannot hold up the event loop for long.
-    steps = _STRING.sub("", text).encode("ascii", "ignore").translate(_BRACKET_STEPS, _NOT_BRACKETS)
-    return any(map(depth.__lt__, accumulate(memoryview(steps).cast("b"))))
+    structure = _without_escaped_quotes(data).translate(_BRACKET_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
+    return any(map(depth.__lt__, accumulate(memoryview(_STRING.sub(b"", structure)).cast("b"))))
+
+
+def _without_escaped_quotes(data: bytes) -> bytes:
+    return data.replace(b"\\\\", b"").replace(b'\\"', b"")
 
 
 def has_more_values(data: bytes, most: int) -> bool:
@@ -101,7 +105,7 @@ def has_more_values(data: bytes, most: int) -> bool:
     if len(data) <= most or count(data) < most:
         return False
     # Every other piece is a string's inside, whose commas do not count. A key and a value make four pieces.
-    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * most + 1)
+    pieces = _without_escaped_quotes(data).split(b'"', 4 * most + 1)
     return len(pieces) > 4 * most + 1 or count(b"0".join(pieces[::2])) >= most
 
 

@@ -14,7 +14,7 @@ def bounded_json(data: bytes, policy: Policy) -> dict[str, Any]:
     """Parses a request's body, which must be a JSON object within the policy's bounds."""
     if has_more_values(data, policy.max_values):
         raise _too_large("The body has too many JSON values", "max_values", policy.max_values)
-    if deeper_than(data.decode("latin-1"), depth := DEFAULT_LIMITS.json_depth):
+    if deeper_than(data, depth := DEFAULT_LIMITS.json_depth):
         raise RequestError(f"The body is nested more than {depth} deep.")
     try:
         body = parse(data, allow_nan=False)

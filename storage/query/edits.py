@@ -51,7 +51,7 @@ def _metadata_text(metadata: Mapping[str, Any]) -> str:
         text, size = json.dumps(value, separators=(",", ":")), len(dump(value))
     except (AttributeError, ValueError, RecursionError):
         raise ValueError("Metadata is a JSON object.") from None
-    if size > METADATA_BYTES or deeper_than(text, _METADATA_DEPTH):
+    if size > METADATA_BYTES or deeper_than(text.encode(), _METADATA_DEPTH):
         raise ValueError(
             f"Metadata is at most {METADATA_BYTES:,} bytes of JSON, nested at most {_METADATA_DEPTH} deep."
         )

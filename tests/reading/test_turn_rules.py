@@ -186,5 +186,5 @@ def test_depth_counts_brackets_outside_strings_only(value):
         inner = item.values() if isinstance(item, dict) else item
         return 0 if isinstance(item, str) else 1 + max(map(depth, inner), default=0)
 
-    text = json.dumps([value], ensure_ascii=False)
+    text = json.dumps([value], ensure_ascii=False).encode(errors="replace")
     assert (deeper_than(text, depth(value)), deeper_than(text, depth(value) + 1)) == (True, False)

@@ -32,7 +32,7 @@ class Memory:
 
     def _read(self, saved: Any) -> tuple[list[Any], list[Any]]:
         saved = {"messages": saved, "context": []} if isinstance(saved, list) else saved  # as 0.2 stored it
-        history = ModelMessagesTypeAdapter.validate_json(dump(saved["messages"]))
+        history = self._conversation.parsed.of(saved["messages"], _from_json)
         self._note(history, saved["messages"])
         return history, deepcopy(saved["context"])
 
@@ -103,6 +103,10 @@ class Memory:
         self._dumps |= {
             id(message): (message, dumped) for message, dumped in zip(messages, dumps, strict=True)
         }
+
+
+def _from_json(messages: list[Any]) -> list[Any]:
+    return list(ModelMessagesTypeAdapter.validate_json(dump(messages)))
 
 
 def _as_json(messages: list[Any]) -> Any:

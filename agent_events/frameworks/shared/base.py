@@ -44,6 +44,7 @@ class FrameworkAgent(Agent):
             context, config = await _for_run(self._context, run), await _for_run(self._config, run)
             try:
                 await self._answer(conversation, context, config)
+                conversation.keep_parsed()
             finally:
                 await conversation.outputs.check_all()
 

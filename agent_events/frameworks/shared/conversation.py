@@ -19,6 +19,7 @@ from agent_events.events import (
     Checkpoint,
     InputMessage,
     Interrupt,
+    LlmResponse,
     StateSnapshot,
     Step,
     ToolResult,
@@ -27,6 +28,7 @@ from agent_events.frameworks.shared.decoder import as_json, result_marks
 from agent_events.frameworks.shared.differences import applied, difference
 from agent_events.frameworks.shared.history import NOT_APPROVED, UNKNOWN_FATE, History, result_for
 from agent_events.frameworks.shared.identifiers import Identifiers, put_back
+from agent_events.frameworks.shared.parsed import ParsedItems
 from agent_events.frameworks.shared.withdrawals import ToolOutputs
 from agent_events.parts import File, ToolCall
 from agent_events.reading.options import Options
@@ -35,6 +37,7 @@ from agent_events.runs.run import Run
 from agent_events.runs.values import AT_ERASURE
 
 _SECONDS_FOR_A_CALL = 5
+_PARSED = f"{__name__}.parsed"
 
 T = TypeVar("T")
 Relay = Callable[[Any], AsyncIterator[Any]]
@@ -64,6 +67,8 @@ class Conversation:
         self.answers: list[tuple[Interrupt, Answer]] = []
         """The answers that the paused agent goes on with. There are none once the user has moved on."""
         self.outputs = ToolOutputs(run)
+        # Taken out, since a run that is stopped or fails may change an object and not save that.
+        self.parsed = ParsedItems(run.scratch.pop(_PARSED, None))
         self._source = source
         self._content_keys = (*content_keys, "payload")
         self._saved: dict[str, Any] | None = None
@@ -114,6 +119,12 @@ class Conversation:
             return None
         memory = self._saved["memory"]
         return self._unless_damaged(lambda: parse(json.parse(json.dump(memory)) if copies else memory))
+
+    def keep_parsed(self) -> None:
+        """Leaves the parsed memory to the thread's next run, if this one has ended with an answer."""
+        last = self.run.history[-1] if self.run.history else None
+        if isinstance(last, LlmResponse) and last.finish_reason == "stop" and not self.run.is_stopping:
+            self.run.scratch[_PARSED] = self.parsed
 
     def _unless_damaged(self, read: Callable[[], T]) -> T | None:
         """Reads saved memory, which a filter or an upgrade of the framework may have made unreadable."""
@@ -258,7 +269,7 @@ class Conversation:
         """The answers about calls, by each id that the framework may know the call by."""
         by_call = {asked.call_id: answer.approval for asked, answer in self.answers}
         approvals: dict[str, Approval] = {}
-        for call, result in self._history.known_calls():
+        for call, result in self._history.known_calls() if by_call else ():
             if call.call_id in by_call and not result:
                 approvals |= dict.fromkeys(call.ids, by_call[call.call_id])
         return approvals

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from traceback import walk_tb
 from typing import Any, NamedTuple
 
@@ -21,7 +22,13 @@ APPROVAL_SCHEMA: dict[str, Any] = {
 
 def is_from(package: str, item: object) -> bool:
     """Tells whether the item's class, or one of its bases, is defined in the package."""
-    return any(f"{kind.__module__}.".startswith(f"{package}.") for kind in type(item).__mro__)
+    kind: type = type(item)
+    return _is_defined_in(package, kind)
+
+
+@lru_cache(maxsize=1024)  # it is asked of each message of a thread, several times a run
+def _is_defined_in(package: str, kind: type) -> bool:
+    return any(f"{base.__module__}.".startswith(f"{package}.") for base in kind.__mro__)
 
 
 def raised_in(exception: BaseException, *packages: str) -> bool:

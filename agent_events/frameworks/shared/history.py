@@ -1,6 +1,7 @@
 """The part of our history that a framework's memory lacks, made valid for a model."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from agent_events.events import InputMessage, LlmResponse, Message, ToolResult
 from agent_events.frameworks.shared.conversions import left_out
@@ -10,16 +11,21 @@ from agent_events.translators.shared.write import repair
 
 NOT_APPROVED = "Not run: the user did not approve this call."
 
+_Entry = tuple[int, InputMessage | LlmResponse, InputMessage | repair.PairedTurn]
+"""A message other than a result: its place, itself, and itself with its results."""
+
 
 class History:
     """A branch's messages, of which the framework already has the first `known`."""
 
     def __init__(self, messages: Sequence[Message], known: int) -> None:
+        self._messages = list(messages)
         self._known = known
         self._new = messages[known:]
-        said = [(at, each) for at, each in enumerate(messages) if not isinstance(each, ToolResult)]
-        entries = [entry for entry in repair.pair(messages) if not isinstance(entry, ToolResult)]
-        self._entries = [(at, message, entry) for (at, message), entry in zip(said, entries, strict=True)]
+
+    @cached_property
+    def _entries(self) -> list[_Entry]:
+        return _paired(self._messages)
 
     @property
     def has_moved_on(self) -> bool:
@@ -45,7 +51,9 @@ class History:
     def new_messages(self) -> list[InputMessage | ToolResult]:
         """Lists the user's and the model's messages after the checkpoint, with a result after each call."""
         new: list[InputMessage | ToolResult] = []
-        for at, message, entry in self._entries:
+        # Only a result can belong to what the framework has, so most runs need not pair the whole thread.
+        has_results = any(isinstance(message, ToolResult) for message in self._new)
+        for at, message, entry in self._entries if has_results else _paired(self._new, self._known):
             if at < self._known:
                 continue
             if not isinstance(entry, repair.PairedTurn):
@@ -56,6 +64,12 @@ class History:
                 )
                 new += [turn, *(result_for(call, result) for call, result in _calls(entry))]
         return new
+
+
+def _paired(messages: Sequence[Message], start: int = 0) -> list[_Entry]:
+    said = [(at, each) for at, each in enumerate(messages, start) if not isinstance(each, ToolResult)]
+    entries = [entry for entry in repair.pair(messages) if not isinstance(entry, ToolResult)]
+    return [(at, message, entry) for (at, message), entry in zip(said, entries, strict=True)]
 
 
 def result_for(call: ToolCall, result: ToolResult | None, why: str = UNKNOWN_FATE) -> ToolResult:

@@ -30,8 +30,7 @@ def parse_frame(data: bytes, limits: Limits) -> Any:
     size = len(data)
     if size > limits.frame_bytes:
         raise limits.exceeded("frame_bytes")
-    # Latin-1 keeps the brackets and quotes of UTF-8 where they are.
-    if size > limits.json_depth and deeper_than(data.decode("latin-1"), limits.json_depth):
+    if size > limits.json_depth and deeper_than(data, limits.json_depth):
         raise limits.exceeded("json_depth")
     return parse(data)
 

@@ -463,7 +463,8 @@ class TurnBuilder:
         rest += arguments.end(cut=cut or call.tool_type != "function")
         if not (cut or arguments.started or call.verdict == "invalid") and call.tool_type == "function":
             rest = Arguments.add(arguments, "{}")
-        if deeper_than(arguments.joined(), self._limits.json_depth) and call.tool_type == "function":
+        written = arguments.joined().encode(errors="replace")
+        if deeper_than(written, self._limits.json_depth) and call.tool_type == "function":
             fault = self._limits.exceeded("json_depth")
             self.fail(Failure(code=fault.code, message=str(fault)))
             call.verdict = "invalid"

@@ -62,6 +62,24 @@ async def assert_gone(thread, model):
     assert "is 4471" not in json.dumps([shown, model.requests[-1]])
 
 
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_change_in_place_lasts_alike_on_this_worker_and_on_the_next(agent, serve, model, fails):
+    def shout(messages):
+        if messages[-1].parts[-1].content == "Shout":
+            messages[0].parts[0].content += "!"
+            if fails:
+                raise ConnectionError
+        return messages
+
+    async with serve(agent(capabilities=[capabilities.ProcessHistory(shout)])) as thread:
+        for said in ("First", "Second", "Shout", "Here"):
+            await thread.say(said)
+        await thread.restart()
+        await thread.say("There")
+    here, there = (request["messages"][0]["content"] for request in model.requests[-2:])
+    assert here == there == ("First" if fails else "First!")
+
+
 async def test_its_own_summary_stays_in_force(agent, serve, model):
     summaries = []
 

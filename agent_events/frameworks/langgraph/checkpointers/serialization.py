@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from agent_events.core.logs import logger
 from agent_events.frameworks.langgraph.decoder.revisions import newest
+from agent_events.frameworks.shared.parsed import ParsedItems
 
 
 class _Tagged(dict[str, Any]):
@@ -22,12 +23,11 @@ class _Tagged(dict[str, Any]):
 class Codec:
     """Converts the values of one run. It knows the messages that it has seen, so each is converted once."""
 
-    def __init__(self, serializer: Any) -> None:
+    def __init__(self, serializer: Any, parsed: ParsedItems) -> None:
         self.serializer = serializer
         self._dumps: dict[int, tuple[Any, dict[str, Any], Any]] = {}
         """By a message's identity: the message, its fields at the time, and its JSON."""
-        self._loads: dict[int, Any] = {}
-        """The message for each JSON in `_dumps`, by the JSON's identity."""
+        self._parsed = parsed
 
     def dump(self, value: Any) -> Any:
         if type(value) is not list:
@@ -45,15 +45,18 @@ class Codec:
         return self._remember(item, self._dump_one(item))
 
     def _load_item(self, dumped: Any) -> Any:
-        if (item := self._loads.get(id(dumped))) is None:
-            self._remember(item := self._load_one(dumped), dumped)
+        if (item := self._parsed.get(dumped)) is None:
+            item = self._load_one(dumped)
+        if id(item) not in self._dumps:
+            self._remember(item, dumped)
         return item
 
     def _remember(self, item: Any, dumped: Any) -> Any:
         if isinstance(item, BaseMessage):
             if known := self._dumps.get(id(item)):
-                del self._loads[id(known[2])]
-            self._dumps[id(item)], self._loads[id(dumped)] = (item, dict(vars(item)), dumped), item
+                self._parsed.remove(known[2])
+            self._dumps[id(item)] = item, dict(vars(item)), dumped
+            self._parsed.add(dumped, item)
         return dumped
 
     def _dump_one(self, value: Any) -> Any:

@@ -34,7 +34,7 @@ class StoredThread(Thread):
     def __init__(self, serde: Any, conversation: Conversation) -> None:
         super().__init__(serde or LenientSerializer(), conversation.run.session_id)
         self.keeps_state = serde is not None
-        self._codec = Codec(self.serde)
+        self._codec = Codec(self.serde, conversation.parsed)
         restore = partial(self._restored, ids=conversation.ids)
         self.heads = conversation.recall(restore, copies=False) or {}
 
