@@ -39,6 +39,9 @@ os.environ.update(
     PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
 
+# At Python's own pace, collecting garbage takes a quarter of the tests' CPU.
+gc.set_threshold(50_000, 10, 100)
+
 CHEAP = ("/reading/", "/decoding/", "/test_decoder")
 QUICK_CAPTURES = 20
 

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
 from agent_events.core import failures
 from agent_events.core.failure_codes import failure
 from agent_events.core.json import well_formed
 from agent_events.core.limits import Limits
-from agent_events.core.logs import logger
 from agent_events.core.patches import patched
 from agent_events.core.scope import EVERYONE, Scope
 from agent_events.events import (
@@ -38,16 +38,14 @@ from agent_events.history.opening import Sent
 from agent_events.history.reconcile import Reconciler
 from agent_events.parts import ToolCall
 from agent_events.reading.options import Options
-from agent_events.reading.reader import Reader
-from agent_events.reading.wrapping import call_opener, read_batches
 from agent_events.request import Request
-from agent_events.runs.attempts import Attempt
 from agent_events.runs.calls import MadeCall
 from agent_events.runs.controls import Controls
 from agent_events.runs.dispatcher import Dispatcher
 from agent_events.runs.lifecycle import Lifecycle
 from agent_events.runs.run_state import Phase
 from agent_events.runs.store_protocol import SessionStore, Terms
+from agent_events.runs.streams import Ender, OpenStream, read_to_end
 from agent_events.runs.subscription import SUBSCRIPTION_BYTES, Subscription
 from agent_events.runs.tools import is_async, keyed
 from agent_events.runs.unstored import available
@@ -66,16 +64,6 @@ class _Scope(NamedTuple):
 
     subagent: SubagentStart | None = None
     call_id: str | None = None
-
-
-class OpenStream(NamedTuple):
-    """A stream on its way into a run, as `Run.turn` and `tap` both hold one."""
-
-    reader: Reader
-    publish: Callable[[list[Event]], bool]
-    """Takes the events of one read. Returns whether `flush` is due."""
-    flush: Callable[[], Awaitable[None]]
-    close: Callable[[], None]
 
 
 _scopes: ContextVar[Mapping["Run", _Scope]] = ContextVar("scopes")
@@ -268,62 +256,16 @@ class Run:
 
     async def read(self, stream: Any, **options: Unpack[Options]) -> LlmResponse:
         """Is `last_turn` without `before_turn`, for an adapter that calls that inside its framework."""
-        task, has_ended = asyncio.current_task(), asyncio.Event()
+        final = await read_to_end(self.open_stream, stream, options)
+        return self._as_published(final) if final else _NO_TURN
 
-        async def cancel_turn() -> None:
-            if task and not has_ended.is_set():
-                task.cancel()
-            await has_ended.wait()
-
-        try:
-            while True:
-                reader, publish, flush, close = self.open_stream(options, cancel_turn)
-                attempt = Attempt(reader, publish)
-                try:
-                    with self._life.span.current():
-                        await read_batches(reader, call_opener(reader, stream), attempt.take, flush)
-                finally:
-                    close()
-                if attempt.next is None:
-                    break
-                stream, options["started_at"] = attempt.next
-        finally:
-            has_ended.set()
-        return self._as_published(reader.turns.final) if reader.turns.final else _NO_TURN
-
-    def open_stream(self, options: Options, end_it: Callable[[], Awaitable[None]]) -> OpenStream:
-        """Opens a stream into this run, for `turn` and `tap`. `end_it` is awaited if the run ends first."""
-        self._life.state.check_open()
+    def open_stream(self, options: Options, end_it: Ender) -> OpenStream:
+        """Opens a stream into this run, for a holder that reads it by itself."""
         subagent = self._scope.subagent
         author = subagent.name if subagent else self.author
-        with self._life.span.current():
-            reader = Reader(
-                {"author": author, "tools": self._request.tools, "limits": self.limits, **options}
-            )
-        reader.turns.share_ids(
-            self._life.state.session.used_call_ids, self._life.state.session.used_message_ids
-        )
-        publisher, is_direct = self._life.publisher, not (subagent or self._life.state.filters)
-
-        def publish(events: list[Event]) -> bool:
-            may_wait = False
-            for event in events:
-                # The reader ends each of its turns, so its deltas need no bookkeeping.
-                if is_direct and type(event) is LlmResponse and event.partial:
-                    if len(events) == 1:
-                        publisher.push(event)
-                    else:
-                        publisher.publish((event,))
-                    continue
-                may_wait = True
-                try:
-                    self._accept(event, subagent)
-                except ValueError as error:  # a client drops a patch that does not fit, and reads on
-                    logger.warning("An event of the stream was dropped. %s", error)
-            return may_wait and bool(publisher.committing or self._life.fault)
-
-        self._life.stream_enders.add(end_it)
-        return OpenStream(reader, publish, self._life.flush, lambda: self._life.stream_enders.discard(end_it))
+        options = {"author": author, "tools": self._request.tools, "limits": self.limits, **options}
+        accept = partial(self._accept, subagent=subagent)
+        return OpenStream(self._life, options, accept, end_it, is_subagents=bool(subagent))
 
     async def before_turn(self) -> None:
         """Asks whether a model's turn may begin, as `turn` does. A refusal is raised, and fails the run."""

@@ -121,7 +121,7 @@ class Scheduler:
             self._served_at[job.kind, job.owner] = time.monotonic()
             task = asyncio.create_task(self._do(job))
             self._held[task] = job
-            task.add_done_callback(self._forget)
+            task.add_done_callback(self._on_done)
         return bool(taken)
 
     def _shares(self, name: str, backlogs: list[Backlog]) -> Mapping[Backlog, int]:
@@ -163,7 +163,7 @@ class Scheduler:
             else:
                 await self._queue.finish(job)
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
+    def _on_done(self, task: asyncio.Task[None]) -> None:
         del self._held[task]
         self.note_room()
 

@@ -26,7 +26,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from agent_events.errors import StorageError
 from agent_events.storage import migrations
 from agent_events.storage.db.backoff import Backoff
-from agent_events.storage.db.schema import Tables
+from agent_events.storage.db.schema import tables_with
 from agent_events.storage.prices import Prices
 from agent_events.storage.settings import Settings
 
@@ -71,7 +71,7 @@ class Database(ABC):
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
         """For messages, so it holds no password."""
-        self.tables = Tables(settings.table_prefix)
+        self.tables = tables_with(settings.table_prefix)
         self.prices = Prices(settings.prices)
         self.settings = settings
         self.read_only = settings.read_only

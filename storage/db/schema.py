@@ -335,3 +335,9 @@ class Tables:
 
     def _table(self, name: str, /, **columns: Any) -> sa.Table:
         return sa.Table(self.prefix + name, self._metadata, *map(sa.Column, columns, columns.values()))
+
+
+@lru_cache(maxsize=8)
+def tables_with(prefix: str) -> Tables:
+    """Gives all stores the same tables, so that they share the statements that are built from them."""
+    return Tables(prefix)

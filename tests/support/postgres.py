@@ -78,7 +78,7 @@ class Cluster:
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
-        options += f" -c fsync={self._fsync}"
+        options += f" -c fsync={self._fsync} -c full_page_writes={self._fsync} -c autovacuum={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "-D", self._data, "-l", self._folder / "log", "-o", options)
 
     def stop(self, mode="fast", check=True):

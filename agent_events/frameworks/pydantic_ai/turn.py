@@ -29,7 +29,8 @@ class Turn:
 
     def __init__(self, run: Run, options: Options) -> None:
         self._run = run
-        self._reader, self._publish, self._flush, self._close = run.open_stream(options, self.cancel)
+        self._stream = run.open_stream(options, self.cancel)
+        self._reader = self._stream.reader
 
     @property
     def final(self) -> LlmResponse | None:
@@ -45,8 +46,8 @@ class Turn:
         self._reader.attach(stream)
 
     async def feed(self, event: Any) -> None:
-        if self._publish(self._reader.feed(event)):
-            await self._flush()
+        if self._stream.publish(self._reader.feed(event)):
+            await self._stream.flush()
 
     def finish(self, response: Any = None) -> None:
         """Ends the turn with the model's response, unless the events have ended it."""
@@ -59,8 +60,8 @@ class Turn:
         self._end(self._reader.cancel())
 
     def _end(self, events: list[Event]) -> None:
-        self._close()
-        self._publish(events)
+        self._stream.close()
+        self._stream.publish(events)
 
     def revise(self, response: Any) -> None:
         """Gives the finished turn the content of the response that the hooks left, if that differs."""
@@ -78,13 +79,15 @@ class Turn:
             )
 
         changes = {"parts": tuple(map(with_our_id, other.parts)), "finish_reason": other.finish_reason}
-        self._publish([Revision(message_id=final.message_id, message=final.model_copy(update=changes))])
+        self._stream.publish(
+            [Revision(message_id=final.message_id, message=final.model_copy(update=changes))]
+        )
 
     def withdraw(self) -> None:
         """Takes the finished turn off the branch, with the results of its calls."""
         if final := self.final:
             results = (made.result for call in final.calls if (made := self._run.find_call(call.call_id)))
-            self._publish([Revision(message_id=each.message_id) for each in (*results, final) if each])
+            self._stream.publish([Revision(message_id=each.message_id) for each in (*results, final) if each])
 
 
 def _is_same(final: LlmResponse, response: Any) -> bool:

@@ -10,7 +10,8 @@ from agent_events.events import Event
 from agent_events.reading.options import Options
 from agent_events.reading.reader import Reader
 from agent_events.reading.wrapping import running_loop
-from agent_events.runs.run import OpenStream, Run
+from agent_events.runs.run import Run
+from agent_events.runs.streams import OpenStream
 
 
 class ThreadBridge:
