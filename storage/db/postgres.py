@@ -1,20 +1,20 @@
 """PostgreSQL, by asyncpg.
 
-Nothing outlives a transaction on a pooled connection: no setting, and no named statement. So a pooler such
-as PgBouncer may give each transaction another server connection.
+A pooler such as PgBouncer may give each transaction another server connection. So no setting outlives a
+transaction, and statements stay prepared only where no pooler is in between.
 """
 
 import asyncio
 import socket
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
+from agent_events.core.ids import new_prefixed_id
 from agent_events.errors import StorageError
 from agent_events.storage.db.database import CLOSE_SECONDS, LANES, Database, T, Work
 from agent_events.storage.db.keepalive import drop_when_silent
@@ -47,9 +47,10 @@ class Postgres(Database):
         limits = {"idle_in_transaction_session_timeout": self._silent_seconds}
         if timeout:  # in case our request to cancel is lost
             limits["statement_timeout"] = timeout + 1
-        calls = (
-            f"set_config('{name}', '{min(s * 1000, 2**31 - 1):.0f}', true)" for name, s in limits.items()
-        )
+        settings = {name: f"{min(seconds * 1000, 2**31 - 1):.0f}" for name, seconds in limits.items()}
+        if not writes:  # the best plan depends on the values, since one owner may have most of the rows
+            settings["plan_cache_mode"] = "force_custom_plan"
+        calls = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
 
         def run(connection: sa.Connection) -> T:
             connection.execution_options(isolation_level="READ COMMITTED" if writes else "REPEATABLE READ")
@@ -96,8 +97,7 @@ class Postgres(Database):
         async with self._engine.connect() as connection:
             try:
                 driver: Any = (await connection.get_raw_connection()).driver_connection
-                # A pooler makes up the process id that it reports, and gives our connection to others.
-                if await driver.fetchval("SELECT pg_backend_pid()") != driver.get_server_pid():
+                if await _is_pooled(driver):  # it would give our connection to others
                     return
                 driver.add_termination_listener(lambda _: lost.set())
                 await driver.add_listener(self._channel, lambda *notification: on_topic(notification[-1]))
@@ -108,18 +108,36 @@ class Postgres(Database):
                 await connection.invalidate()
 
 
+async def _is_pooled(connection: Any) -> bool:
+    """Tells a pooler by the process id that it makes up."""
+    return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
+
+
 def _engine(url: PostgresUrl, silent_seconds: float) -> AsyncEngine:
     try:
         import asyncpg  # noqa: F401
     except ImportError:
         raise StorageError("PostgreSQL needs the extra: pip install 'agent-events[postgres]'") from None
+    has_met_a_pooler = False
+
+    async def connect() -> Any:
+        nonlocal has_met_a_pooler
+        connection = await _connect(url, silent_seconds)
+        try:
+            if await asyncio.wait_for(_is_pooled(connection), url.connect_timeout):
+                has_met_a_pooler = True
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    def statement_name() -> str:
+        """asyncpg sends a statement with no name anew each time, which doubles the server's CPU."""
+        return "" if has_met_a_pooler else new_prefixed_id("statement")
+
     return create_async_engine(
         "postgresql+asyncpg://",
-        # asyncpg sends a statement with no name anew each time. SQLAlchemy still caches its column types.
-        connect_args={
-            "async_creator_fn": partial(_connect, url, silent_seconds),
-            "prepared_statement_name_func": lambda: "",
-        },
+        connect_args={"async_creator_fn": connect, "prepared_statement_name_func": statement_name},
         pool_size=sum(lane.connections for lane in LANES) + 1,  # one listens
         pool_use_lifo=True,
         hide_parameters=True,
