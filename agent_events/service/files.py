@@ -156,6 +156,9 @@ class _Intake:
         """That of the stored files that were named, by digest."""
         self._new_sizes: dict[str, int] = {}
         self._room_in_message = 0
+        self._unnamed: dict[str, int] | None = None
+        """The sizes of the thread's files that the request has not named so far, by digest."""
+        self._room_in_thread = self._policy.max_thread_files
 
     async def take(self, message: Message, *, is_last: bool) -> Message:
         self._room_in_message = self._policy.max_file
@@ -178,6 +181,7 @@ class _Intake:
         self._room_in_message -= stored.size
         if self._room_in_message < 0:
             raise _too_large(self._policy.max_file, "The message's files together are")
+        await self._check_room(stored.digest, stored.size)
         if stored.owner != self._audience.scope:  # she puts her own file in a colleague's thread
             await self._check_quota(stored.digest, stored.size)
         if stored.digest not in self._base64:
@@ -203,8 +207,20 @@ class _Intake:
     async def _inline(self, file: File) -> File:
         contents = Contents()
         if isinstance(self._audience.scope, str) and (digest := as_reference(file, contents).digest):
+            await self._check_room(digest, len(contents[digest]))
             await self._check_quota(digest, len(contents[digest]))
         return file
+
+    async def _check_room(self, digest: str, size: int) -> None:
+        """Checks that the thread has room for one more use of a file, since each run holds them in memory."""
+        if self._unnamed is None:
+            thread_id, scope = self._thread_id, self._audience.scope
+            self._unnamed = await self._files.sizes_in_thread(thread_id, owner=scope) if thread_id else {}
+            self._room_in_thread -= sum(self._unnamed.values())
+        if self._unnamed.pop(digest, None) is None:
+            if size > self._room_in_thread:
+                raise _thread_full(self._policy.max_thread_files)
+            self._room_in_thread -= size
 
     async def _check_quota(self, digest: str, size: int) -> None:
         """Checks that the thread's owner has room for a file that she does not have yet."""
@@ -231,6 +247,11 @@ def _not_found() -> Refusal:
 
 def _too_large(most: int, subject: str = "The file is") -> Refusal:
     return Refusal(413, "file_too_large", f"{subject} larger than the limit max_file={most}.")
+
+
+def _thread_full(most: int) -> Refusal:
+    message = f"The thread's files would pass the limit max_thread_files={most}. Start a new thread."
+    return Refusal(413, "file_too_large", message)
 
 
 def _over_quota(quota: int) -> Refusal:

@@ -87,6 +87,7 @@ class Policy(Settings):
     max_messages: PositiveInt = setting(20_000, Group.LIMITS, "Messages in one request.")
     max_parts: PositiveInt = setting(10_000, Group.LIMITS, "Parts in one message.")
     max_file: PositiveInt = setting(128 * MIB, Group.LIMITS, "Bytes in one uploaded file.")
+    max_thread_files: PositiveInt = setting(256 * MIB, Group.LIMITS, "Bytes in all of one thread's files.")
     max_owner_files: PositiveInt = setting(2048 * MIB, Group.LIMITS, "Bytes in all of one owner's files.")
     max_values: PositiveInt = setting(500_000, Group.LIMITS, "JSON values in one request.")
 

@@ -123,6 +123,16 @@ class Files:
         which = sessions.c.thread_id == thread_id, *threads.owned(sessions, owner)
         return next(iter(await self._named(key, rows.is_used_by(self._tables, *which))), None)
 
+    async def sizes_in_thread(self, thread_id: str, *, owner: Scope) -> dict[str, int]:
+        """Gives the size of each of a thread's files, by its digest."""
+        tables, files, uses = self._tables, self._tables.files.c, self._tables.file_uses.c
+        query = sa.select(files.digest, files.size).where(
+            uses.session_id == threads.session_id_of(tables, threads.Name(owner, thread_id)),
+            files.id == uses.file_id,
+            *threads.owned(tables.files, owner, by_index=False),
+        )
+        return await self._read(lambda each: dict(each.execute(query).tuples().all()))
+
     async def sessions_using(self, file: StoredFile) -> Sequence[str]:
         query = sa.select(self._tables.file_uses.c.session_id).filter_by(file_id=file.id).distinct()
         return await self._read(lambda each: each.scalars(query).all())

@@ -283,6 +283,23 @@ async def test_limits_refuse_a_file_but_do_not_lock_a_client_that_sends_it_again
     await upload(http, picture(seed=2), headers=BOB)
 
 
+@pytest.mark.parametrize("resends", [False, True])
+async def test_a_thread_takes_only_so_many_bytes_of_files(start, agent, resends):
+    http = await start(max_thread_files=int(2.5 * len(DATA)))
+    messages = [user(asking(attachment(await upload(http, picture(seed=seed))))) for seed in range(3)]
+
+    def up_to(count):
+        return messages[:count] if resends else messages[count - 1 : count]
+
+    await sent(http, *up_to(1))
+    await sent(http, *up_to(2))
+    refused = await http.post("/ag-ui", json=run_input(*up_to(3)))
+    assert (refused.status_code, "max_thread_files" in refused.text) == (413, True)
+    await sent(http, *up_to(3), user("Never mind"))
+    assert len(agent.files) == 2
+    assert (await http.post("/ag-ui", json=run_input(messages[2]) | {"threadId": "other"})).is_success
+
+
 async def test_filters_cover_an_uploaded_text_and_its_name(start, agent, tmp_path):
     http = await start(filters=Redact(r"sk-\w+"))
     url = await upload(http, "key,sk-secret\n".encode("utf-16"), "sk-secret.csv", "application/vnd.ms-excel")
