@@ -19,7 +19,7 @@ PROTOCOLS: dict[str, type[Remote]] = {"ag-ui": AgUiRemote, "a2a": A2aRemote}
 class RemoteAgent(Agent):
     """An agent at `url`: the endpoint of an AG-UI server, or where an A2A agent has its card.
 
-    A run fails after `timeout` seconds of silence. No request is sent twice, since the agent may have acted
+    A run fails after `timeout` seconds of silence. No request is sent twice if the agent may have acted
     on the first. `docs/remote-agents.md` tells how threads, tools and answers are passed on.
     """
 

@@ -36,6 +36,8 @@ class Reconciler:
     parent_message_id: ParentId = ...
     is_tail: bool = False
     """Whether the client is known to hold all that precedes its first message."""
+    is_behind: bool = False
+    """Whether the client is known to hold a message that the thread lacks."""
     is_strict: bool = False
     """Whether to refuse a new thread's list rather than leave any of it out."""
 
@@ -61,7 +63,7 @@ class Reconciler:
                 raise HistoryNotTaken(
                     "This server owns the history, so a new thread takes no earlier messages."
                 )
-        opening.is_client_behind |= _holds_an_original(session, stored, sent.messages)
+        opening.is_client_behind |= self.is_behind or _holds_an_original(session, stored, sent.messages)
         self._settle_answers(opening, session, branch, sent)
         _settle_state(opening, session, branch, sent.state, copies if self.view else None)
 

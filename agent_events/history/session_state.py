@@ -44,6 +44,8 @@ class Branch:
         self.marks: dict[str, tuple[str, ...]] = {}
         """The privacy marks of the turn that made each call, where it has any."""
         self.checkpoints: list[Checkpoint] = []
+        self.checkpoints_with_refused_files: list[Checkpoint] = []
+        """All of them as they were before a file was refused, until there is a new one."""
         self.checkpoint_seq = 0
         self.refused_files: set[tuple[str, int]] = set()
         self.last_outcome: Outcome | None = None
@@ -85,7 +87,7 @@ class Branch:
         elif isinstance(event, Checkpoint):
             # A message before it may have been withdrawn since.
             self.checkpoints.append(event.model_copy(update={"messages": len(self.history)}))
-            self.checkpoint_seq = seq
+            self.checkpoint_seq, self.checkpoints_with_refused_files = seq, []
             if self.history and isinstance(self.history[-1], ToolResult):
                 self._next_fork_point = seq  # a retry of the next turn keeps all that the tools did
         elif isinstance(event, RunEnd):
@@ -129,6 +131,7 @@ class Branch:
         """Notes the files, and goes back to the last checkpoint that holds none of them."""
         self.refused_files.update(places)
         first = min(self.positions.get(message_id, len(self.history)) for message_id, _ in places)
+        self.checkpoints_with_refused_files = self.checkpoints_with_refused_files or self.checkpoints
         self.checkpoints = list(takewhile(lambda each: each.messages <= first, self.checkpoints))
 
     def _note_state(self) -> None:

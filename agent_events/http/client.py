@@ -17,7 +17,7 @@ from agent_events.core.limits import DEFAULT_LIMITS
 from agent_events.core.logs import Secret, conceal, logger, without_keys
 from agent_events.errors import StreamFault
 from agent_events.http.proxies import proxy_for
-from agent_events.http.retries import backoff, wait_after_refusal
+from agent_events.http.retries import backoff, delay_as_header, wait_after_refusal
 
 Key = str | Callable[[], str | Awaitable[str]] | None
 """An API key, or a function that gives the current one. The function is called for every request."""
@@ -43,7 +43,9 @@ class UpstreamRefusal(Exception):
         super().__init__(f"HTTP {status_code}")
         self.status_code = status_code
         self.body = body
-        self.headers = headers or {}
+        self.headers = delay_as_header(body) | {
+            name.lower(): value for name, value in (headers or {}).items()
+        }
 
 
 class Body(AsyncIterator[bytes]):

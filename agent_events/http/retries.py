@@ -1,5 +1,6 @@
 """When a request that a model's API refused is sent again."""
 
+import math
 import random
 import time
 from collections.abc import Mapping
@@ -35,3 +36,13 @@ def _retry_after(headers: Mapping[str, str]) -> float:
     with suppress(KeyError, ValueError):
         return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
     return 0
+
+
+def delay_as_header(body: object) -> dict[str, str]:
+    """Makes a header of the time to wait that Gemini states in its error's body."""
+    match body:
+        case {"error": {"details": list(details)}}:
+            for detail in details:
+                with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
+                    return {"retry-after": str(math.ceil(float(detail["retryDelay"].removesuffix("s"))))}
+    return {}

@@ -307,7 +307,8 @@ class Lifecycle(Generic[R]):
         self._publish(last_events)
         if hash_with := self.opening.hash_with:
             end = end.model_copy(update={"history_hash": hash_with([*self._work, end])})
-        elif self.terms.agent:  # a provider's client has the history itself, and gets the error as it is
+        # A provider's client has the history itself, and a hook's error is no model's refusal.
+        elif self.terms.agent and not self._error:
             end = refused_files.blame_files(cast(RunEnd, end), self.state.session.current)
         self.state.session.apply(end)
         self._publish([end])

@@ -25,12 +25,16 @@ _BAD_REQUEST = (400, 413, 415, 422)
 _MAY_BE_ABOUT_A_FILE = (*_BAD_REQUEST, 404, 500, 501)
 _UNEXPECTED_EXCEPTIONS = ("agent_error", "upstream_error")
 _ABOUT_A_FILE = re.compile(
-    r"(?<![a-z])(file(?! an? (issue|bug|ticket|report))|document(?!ation)"
+    r"(?<![a-z-])(file(?! an? (issue|bug|ticket|report))|document(?!ation)"
     r"|image|audio|video|pdf|media|mime|multi-?modal|vision|binary|attachment)",
     re.IGNORECASE,
 )
-# Anthropic answers 400 when the credit is spent, and Gemini for a bad key.
-_ABOUT_THE_ACCOUNT = re.compile(r"credit balance|billing|usage limit|api[ _]key", re.IGNORECASE)
+# Anthropic answers 400 when the credit is spent, Gemini for a bad key, and routers for an unknown model.
+_ABOUT_THE_SET_UP = re.compile(
+    r"credit balance|billing|usage limit|api[ _]key"
+    r"|(valid|unknown|no such) model|model[ _](id|name|not_found)\b|model \S+ (not found|does not exist)",
+    re.IGNORECASE,
+)
 _ABOUT_MESSAGES = re.compile(r"message|input|content|file|image|url")
 
 
@@ -62,7 +66,7 @@ def with_notes(history: Sequence[Message], refused: Collection[Place]) -> list[M
 
 def _suspects(error: Failure, branch: Branch) -> dict[Place, File]:
     """Picks the files that a failure may be about. Text files are blamed last, since they go as text."""
-    if (reason := _reason(error)) is None or _ABOUT_THE_ACCOUNT.search(reason):
+    if (reason := _reason(error)) is None or _ABOUT_THE_SET_UP.search(reason):
         return {}
     history = branch.history
     answered = (at for at, each in enumerate(history, 1) if _is_answer(each))

@@ -164,6 +164,11 @@ class Run:
         return list(self._life.state.session.current.checkpoints) if self.keeps_checkpoints else []
 
     @property
+    def checkpoints_with_refused_files(self) -> list[Checkpoint]:
+        """Those that `checkpoints` had before a refused file set it back. Their state is still the newest."""
+        return self._life.state.session.current.checkpoints_with_refused_files
+
+    @property
     def checkpoint(self) -> Checkpoint | None:
         return next(reversed(self.checkpoints), None)
 

@@ -6,8 +6,8 @@ limits, hooks and filters as any run, its usage is counted, and a framework forg
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
-from agent_events.core.ids import new_id
 from agent_events.core.logs import logger
 from agent_events.errors import ConflictError, NotFoundError, StorageError
 from agent_events.events import InputMessage
@@ -18,7 +18,7 @@ from agent_events.runs.run import Run
 from agent_events.service.audience import Audience
 from agent_events.service.following import RunEvents
 from agent_events.service.records import ASIDE_PREFIX
-from agent_events.service.starting import start_run
+from agent_events.service.starting import start_in, thread_for
 
 _deletions: set[asyncio.Task[None]] = set()
 
@@ -32,7 +32,9 @@ async def start(audience: Audience, request: Request) -> tuple[Run, RunEvents, a
         if isinstance(each, InputMessage) and each.role in ("user", "assistant") and each.text
     )
     request = request.model_copy(update={"messages": said, "answers": ()})
-    run, events = await start_run(audience, ASIDE_PREFIX + new_id(), request, Reconciler("client"))
+    thread = await thread_for(audience, None, "send")
+    thread = replace(thread, id=ASIDE_PREFIX + thread.id)
+    run, events = await start_in(audience, thread, request, Reconciler("client"))
     deletion = asyncio.create_task(_delete_after(audience, run))
     _deletions.add(deletion)
     deletion.add_done_callback(_deletions.discard)

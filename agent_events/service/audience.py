@@ -14,7 +14,7 @@ from agent_events.service.caller import Caller
 from agent_events.service.file_viewer import Sight
 from agent_events.service.links import Signer
 from agent_events.service.permission import Access, Action, is_allowed
-from agent_events.service.records import Thread
+from agent_events.service.records import ASIDE_PREFIX, Thread
 from agent_events.service.service import Service
 from agent_events.storage import StoredSession
 
@@ -117,6 +117,8 @@ class Audience:
 
     def new_thread(self, thread_id: str | None) -> Thread:
         check_ids(thread_id)
+        if thread_id and thread_id.startswith(ASIDE_PREFIX):
+            raise RequestError(f"A thread's id must not begin with {ASIDE_PREFIX!r}.")
         if not self.owns(self.scope):
             raise forbidden("send")
         owner = None if self.scope is EVERYONE else self.scope

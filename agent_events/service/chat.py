@@ -26,7 +26,7 @@ from agent_events.service.following import RunEvents
 from agent_events.service.policy import OnBusy, Policy
 from agent_events.service.records import Thread
 from agent_events.service.starting import MustWait, action_of, start_in
-from agent_events.service.waiting import Inbox, input_to_wait
+from agent_events.service.waiting import Inbox, Listed, input_to_wait
 
 _SECONDS_TO_YIELD = 8
 """How long a request waits for the live run of its thread to end."""
@@ -40,9 +40,45 @@ def busy_choice(policy: Policy, request: Request) -> OnBusy:
     return chosen or policy.on_busy or ("interrupt" if policy.history == "server" else "reject")
 
 
+def may_queue(policy: Policy, request: Request) -> bool:
+    return busy_choice(policy, request) in ("queue", "steer")
+
+
 def is_question(request: Request) -> bool:
     """Tells a request that ends with a user's words from one that only goes on with the work."""
     return bool(request.messages and request.messages[-1].role == "user" and not request.answers)
+
+
+async def start_now(
+    audience: Audience, thread: Thread, listed: Listed, reconcile: Reconciler, run_id: str | None
+) -> tuple[Run, RunEvents] | None:
+    """Starts the run of a chat UI's request. Returns None if the request has to wait for its turn."""
+    request, queues = listed.request, may_queue(audience.policy, listed.request)
+    if run_id and run_id in listed.other_run_ids:
+        raise run_id_taken(run_id)
+    if listed.sent_as or (is_question(request) and await _goes_behind(audience, thread, listed)):
+        return None
+    reconcile = replace(reconcile, is_behind=listed.shows_withdrawn)
+    try:
+        return await start_on_thread(audience, thread, request, reconcile, run_id=run_id)
+    except MustWait:
+        return None
+    except SessionBusy:
+        if not queues:
+            raise
+        return None
+
+
+async def _goes_behind(audience: Audience, thread: Thread, listed: Listed) -> bool:
+    """Tells whether a new message lets the waiting ones go first. One that interrupts stops the live run.
+
+    Even that one does not pass a message which its sender saw, since it may be the correction of that.
+    """
+    if busy_choice(audience.policy, listed.request) != "interrupt":
+        return listed.has_waiting and may_queue(audience.policy, listed.request)
+    if not (listed.shows_waiting and await audience.may("cancel", thread)):
+        return False
+    return await audience.store.cancel(thread.id, owner=audience.scope, reason="interrupted")
 
 
 async def start_on_thread(

@@ -9,7 +9,7 @@ from typing import Any
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from agent_events.errors import NotFoundError, SessionBusy
+from agent_events.errors import NotFoundError
 from agent_events.history.opening import Input, Sent
 from agent_events.history.reconcile import Intent, ParentId, Reconciler
 from agent_events.history.replies import Replying
@@ -25,10 +25,10 @@ from agent_events.service.live import LiveRun
 from agent_events.service.questions import Questions
 from agent_events.service.runner import DEFAULT_AGENT, AfterWaiting
 from agent_events.service.search import Search
-from agent_events.service.starting import MustWait, action_of, new_run, start_in, thread_for
+from agent_events.service.starting import action_of, new_run, start_in, thread_for
 from agent_events.service.streams import ChatProtocol, Streams
 from agent_events.service.threads import Threads
-from agent_events.service.waiting import Inbox, input_to_wait
+from agent_events.service.waiting import Inbox, Listed, input_to_wait
 from agent_events.translators.history import read_request, write_request
 
 
@@ -112,45 +112,20 @@ class Client:
         tail = known_lists.take_tail(key, messages) if isinstance(messages, list) else None
         request = await self.read(body | {"messages": tail} if tail else body, protocol)
         reconcile = Reconciler(
-            audience.policy.history, audience.view, intent, parent_message_id, bool(tail), is_strict
+            audience.policy.history, audience.view, intent, parent_message_id, bool(tail), is_strict=is_strict
         )
         thread = await thread_for(audience, thread_id, action_of(request, reconcile))
         request = await self.files.taken_in(request, thread_id)
-        may_queue = chat.busy_choice(audience.policy, request) in ("queue", "steer")
-        last_id = request.messages[-1].message_id if request.messages else ""
-
-        # A client's list shows the messages that wait. They get their own runs, and are no part of this one.
-        waiting = (
-            await self.inbox.run_ids(thread_id) if accepted or may_queue or len(request.messages) > 1 else {}
-        )
-        named_runs = {waiting[each.message_id] for each in request.messages if each.message_id in waiting}
-        if run_id and not accepted and run_id in set(waiting.values()) - named_runs:
-            raise chat.run_id_taken(run_id)
-        others = tuple(each for each in request.messages if each.message_id not in waiting)
-        request = request.model_copy(update={"messages": others})
-        is_sent_again = (
-            last_id in waiting
-            and (run_id == waiting[last_id] or intent == "send" or not others)
-            and not request.answers
-        )
-        if not (accepted or is_sent_again or (waiting and may_queue and chat.is_question(request))):
-            try:
-                run, events = await chat.start_on_thread(audience, thread, request, reconcile, run_id=run_id)
-            except MustWait:
-                pass
-            except SessionBusy:
-                if not may_queue:
-                    raise
-            else:
-                if messages and audience.policy.history == "server" and not (run.is_client_behind or waiting):
-                    known_lists.note(key, messages)
-                return self.streams(streams).live(run, events)
-        queued_id = (
-            waiting[last_id]
-            if is_sent_again
-            else await chat.queue_on_thread(
-                audience, thread_id, request, reconcile, run_id=run_id, is_unattended=bool(accepted)
-            )
+        last_id, listed = request.messages[-1].message_id if request.messages else "", Listed(request)
+        if accepted or chat.may_queue(audience.policy, request) or len(request.messages) > 1:
+            listed = await self.inbox.sort_out(thread_id, request, run_id, intent)
+        if not accepted and (started := await chat.start_now(audience, thread, listed, reconcile, run_id)):
+            is_in_step = not (started[0].is_client_behind or listed.has_waiting)
+            if messages and audience.policy.history == "server" and is_in_step:
+                known_lists.note(key, messages)
+            return self.streams(streams).live(*started)
+        queued_id = listed.sent_as or await chat.queue_on_thread(
+            audience, thread_id, listed.request, reconcile, run_id=run_id, is_unattended=bool(accepted)
         )
         return (
             accepted(queued_id) if accepted else self.streams(streams).queued(thread_id, queued_id, last_id)
@@ -190,6 +165,11 @@ class Client:
         """Adds a cancelled run to a task that waits, since a task's state is that of its latest run."""
         audience = self._audience
         thread = audience.record_of(await audience.session(thread_id, "cancel"))
+        asked = (await chat.session_state(audience, thread_id)).interrupts
+        for answer in request.answers:
+            await audience.check("answer", thread, interrupt=asked[answer.interrupt_id])
+        signed = tuple(each.model_copy(update={"by": audience.caller.owner}) for each in request.answers)
+        request = request.model_copy(update={"answers": signed})
         async with new_run(audience, thread, request, Reconciler(), task_id=task_id) as run:
             run.cancel("stopped")
 

@@ -68,7 +68,8 @@ class ClientFiles:
 
     async def _filtered(self, file: File, data: AsyncIterable[bytes]) -> tuple[File, AsyncIterable[bytes]]:
         """Filters the name. A text file is read whole, so that what the filters take out is never stored."""
-        if is_text := media.is_text(file):
+        start, data = await _with_start(data, media.TELLING_BYTES)
+        if is_text := media.is_text(file.model_copy(update={"data": b64encode(start).decode()})):
             whole = b"".join([piece async for piece in data])
             file = file.model_copy(update={"data": b64encode(whole).decode()})
         left = transformed(self._audience.filters, [InputMessage(parts=(file,))])
@@ -239,6 +240,20 @@ async def _bounded(data: AsyncIterable[bytes], most: int) -> AsyncGenerator[byte
         if (size := size + len(piece)) > most:
             raise _too_large(most)
         yield piece
+
+
+async def _with_start(data: AsyncIterable[bytes], size: int) -> tuple[bytes, AsyncGenerator[bytes]]:
+    """Reads ahead. Returns the first `size` bytes, and all the data."""
+    pieces, start = aiter(data), b""
+    while len(start) < size and (piece := await anext(pieces, None)) is not None:
+        start += piece
+
+    async def whole() -> AsyncGenerator[bytes]:
+        yield start
+        async for piece in pieces:
+            yield piece
+
+    return start[:size], whole()
 
 
 def _not_found() -> Refusal:

@@ -1,12 +1,17 @@
-"""Finds the events that belong on one page of a thread's history."""
+"""Makes a client's pages: of a thread's history, and of a list that has only what she may see."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
+from typing import TypeVar
 
+from agent_events.errors import RequestError
 from agent_events.events import Event, Message, RunEnd, is_delta
 from agent_events.service.file_viewer import Sight
-from agent_events.storage import Cursor, Store, StoredMessage
+from agent_events.storage import Cursor, Page, Store, StoredMessage
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 async def events_of_page(store: Store, page: Sequence[StoredMessage], sight: Sight) -> list[Event]:
@@ -57,3 +62,25 @@ def _off_page(wanted: set[str], events: list[Event]) -> set[str]:
             entry_of |= dict.fromkeys(waiting, latest)
             waiting = []
     return {message_id for message_id, entry in entry_of.items() if entry not in wanted}
+
+
+async def filled_page(
+    read: Callable[..., Awaitable[Page[T]]],
+    pick: Callable[[T], Awaitable[R | None]],
+    *,
+    limit: int,
+    after: str | None,
+) -> Page[R]:
+    """Reads on until `pick` has made something of `limit` rows.
+
+    A page's key names its last row. No read asks for more than there is room for, so that is a picked one.
+    """
+    picked: list[R] = []
+    while True:
+        try:
+            page = await read(limit=limit - len(picked), after=after)
+        except ValueError as error:
+            raise RequestError(str(error)) from error
+        picked += [each for row in page if (each := await pick(row))]
+        if (after := page.next) is None or len(picked) == limit:
+            return Page(picked, after)

@@ -1,14 +1,16 @@
 """The open questions that a caller may answer, on her own threads and her organisation's."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from agent_events.core.json import dump
-from agent_events.errors import ConflictError, NotFoundError, NothingNew, RequestError
+from agent_events.errors import ConflictError, NotFoundError, NothingNew
 from agent_events.events import Answer, Event, Interrupt
 from agent_events.history.reconcile import Reconciler
 from agent_events.request import Request
 from agent_events.service import chat
 from agent_events.service.audience import Audience
+from agent_events.service.pages import filled_page
 from agent_events.service.reader import Fold
 from agent_events.service.records import Question
 from agent_events.service.starting import thread_for
@@ -42,20 +44,12 @@ class Questions:
 
     async def open(self, *, limit: int, after: str | None) -> Page[Question]:
         """Lists the questions of the `limit` threads that changed last, of those that have any for her."""
-        audience, found = self._audience, list[Question]()
+        audience = self._audience
         # With no hook, no other owner's question can be hers.
         filters = audience.reach(is_wide=bool(audience.authorize) and audience.named_owner in (None, "*"))
-        while True:
-            try:
-                page = await audience.store.sessions(is_asking=True, limit=limit, after=after, **filters)
-            except ValueError as error:
-                raise RequestError(str(error)) from error
-            for session in page:
-                found += (questions := await self._of(session))
-                limit -= bool(questions)
-            # The next page's key names this one's last thread, so that must be one which she sees.
-            if not limit or (after := page.next) is None:
-                return Page(found, page.next)
+        read = partial(audience.store.sessions, is_asking=True, **filters)
+        page = await filled_page(read, self._of, limit=limit, after=after)
+        return Page([question for of_a_thread in page for question in of_a_thread], page.next)
 
     async def _of(self, session: StoredSession) -> list[Question]:
         audience, reader = self._audience, self._audience.service.reader

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from agent_events.core.logs import logger
+from agent_events.core.patches import patched
 from agent_events.errors import AgentError, ConflictError, NotFoundError, RequestError, SessionBusy
-from agent_events.events import Answer, LlmResponse, Message, StateSnapshot, ToolResult
+from agent_events.events import Answer, LlmResponse, Message, StatePatch, StateSnapshot, ToolResult
 from agent_events.history.opening import Opening, Sent
 from agent_events.history.reconcile import Reconciler
 from agent_events.history.session_state import SessionState
@@ -38,10 +39,14 @@ class AfterWaiting(Reconciler):
     """Adds a waiting message to the end of its thread."""
 
     is_held: bool = False
+    state_change: StatePatch | None = None
 
     def __call__(self, session: SessionState, sent: Sent) -> Opening:
         if self.is_held and session.open_interrupts:
             raise _Held
+        if self.state_change:
+            with suppress(ValueError):  # the runs before it have changed the state beyond that
+                sent = replace(sent, state=patched(session.state, self.state_change.patch))
         opening = Reconciler.__call__(self, session, sent)
         asked = {interrupt.call_id for interrupt in session.open_interrupts}
         if any(isinstance(each, ToolResult) and each.call_id in asked for each in opening.messages):
@@ -96,15 +101,17 @@ class Runner:
         controls = run.controls
         if not (run.keeps_checkpoints and controls.is_between_steps) or run.is_stopping:
             return
-        if self._is_handing_over and controls.can_move:
-            await controls.hand_over_here()
         # After an answer, there may be no other turn for a message to reach.
-        if run.history and isinstance(run.history[-1], LlmResponse):
-            return
-        if steering := await self._store.inbox.take_steering(run.session_id, run.run_id):
+        has_answered = run.history and isinstance(run.history[-1], LlmResponse)
+        if not has_answered and (
+            steering := await self._store.inbox.take_steering(run.session_id, run.run_id)
+        ):
             if self._continuation_of(run.agent) == "from_step":  # its framework has a memory of its own
                 await controls.restart_here(partial(self._steer, run, steering, is_restart=True))
             await self._steer(run, steering)
+        # Only now, since the next worker may ask the model before it reaches a step.
+        if self._is_handing_over and controls.can_move:
+            await controls.hand_over_here()
 
     async def _steer(self, run: Run, steering: list[WaitingMessage], *, is_restart: bool = False) -> None:
         if is_restart:
@@ -139,7 +146,7 @@ class Runner:
             author=self.author_of(job.agent),
             request=request,
             context=context,
-            history=AfterWaiting(intent="send", is_held=bool(message and message.is_held)),
+            history=_after_waiting(message) if message else None,
             terms=terms._replace(is_waiting=message is not None, attempt=work.attempt),
         )
         try:
@@ -193,6 +200,11 @@ class Runner:
             async with asyncio.timeout(seconds):
                 while runs := self._bus.active_runs:
                     await runs[0].wait()
+
+
+def _after_waiting(message: WaitingMessage) -> AfterWaiting:
+    change = next((event for event in message.input if isinstance(event, StatePatch)), None)
+    return AfterWaiting(intent="send", is_held=message.is_held, state_change=change)
 
 
 def _as_sent(message: WaitingMessage) -> Sent:

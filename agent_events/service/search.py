@@ -7,12 +7,13 @@ is shown has the term, and the page and its key are made of such threads alone.
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from agent_events.errors import NotFoundError, RequestError
+from agent_events.errors import NotFoundError
 from agent_events.privacy.hidden import HIDDEN_OUTPUT
 from agent_events.privacy.values import transformed_value
 from agent_events.service.audience import Audience
+from agent_events.service.pages import filled_page
 from agent_events.service.reader import Fold
 from agent_events.service.records import Thread
 from agent_events.service.threads import Threads
@@ -57,31 +58,12 @@ class Search:
         archived: bool | None = None,
     ) -> Page[Found]:
         """Lists the threads in which the caller can see the term, newest first."""
-        filters = await self._audience.list_filters(agent) | {"text": term, "archived": archived}
-        read, match = partial(self._candidates, filters), partial(self._match, term, kind)
-        found: list[Found] = []
-        while len(found) < limit:
-            # No more than there is room for, so that the last key is that of a thread on the page.
-            page = await read(limit - len(found), after)
-            found += [each for session in page if (each := await match(session))]
-            if (after := page.next) is None:
-                return Page(found)
-        following: str | None = after
-        while following:
-            page = await read(limit, following)
-            for session in page:
-                if await match(session):
-                    return Page(found, after)
-            following = page.next
-        return Page(found)
-
-    async def _candidates(
-        self, filters: dict[str, Any], limit: int, after: str | None
-    ) -> Page[StoredSession]:
-        try:
-            return await self._audience.store.sessions(limit=limit, after=after, **filters)
-        except ValueError as error:
-            raise RequestError(str(error)) from error
+        filters, match = await self._audience.list_filters(agent), partial(self._match, term, kind)
+        read = partial(self._audience.store.sessions, text=term, archived=archived, **filters)
+        page = await filled_page(read, match, limit=limit, after=after)
+        # That more candidates follow would tell her that a hidden text has the term.
+        has_more = page.next and await filled_page(read, match, limit=1, after=page.next)
+        return page if has_more else Page(page.items)
 
     async def _match(self, term: str, kind: Callable[[], ShownTexts], session: StoredSession) -> Found | None:
         if not (thread := await self._threads.listed(session)):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -12,11 +12,12 @@ from agent_events.core.scope import EVERYONE
 from agent_events.errors import ConflictError, NotFoundError, RequestError
 from agent_events.events import Event, InputMessage, LlmResponse, RunStart, is_input
 from agent_events.privacy.values import transformed_text, transformed_value
-from agent_events.service.audience import Audience
+from agent_events.service.audience import ANY_OWNER, Audience
 from agent_events.service.bounds import check_ids
-from agent_events.service.pages import events_of_page
+from agent_events.service.pages import events_of_page, filled_page
 from agent_events.service.reader import F, Fold, Folded
 from agent_events.service.records import ASIDE_PREFIX, Rating, Thread, ThreadRun
+from agent_events.service.waiting import Inbox
 from agent_events.storage import Cursor, Page, StoredBranch, StoredMessage, StoredRun, StoredSession
 from agent_events.storage.db.schema import NAME_LENGTH
 
@@ -37,13 +38,12 @@ class Threads:
     async def get(self, thread_id: str) -> Thread:
         return self._as_thread(await self._audience.session(thread_id))
 
-    async def newest(self, *, agent: str | None = None, **paging: Any) -> Page[Thread]:
-        """Lists those that the caller may read, by `limit`, `after` and `archived`."""
-        audience = self._audience
-        filters = await audience.list_filters(agent)
-        with _clients_values():
-            page = await self._store.sessions(**paging, **filters)
-        return Page([thread for each in page if (thread := await self.listed(each))], page.next)
+    async def newest(
+        self, *, limit: int, after: str | None = None, agent: str | None = None, archived: bool | None = None
+    ) -> Page[Thread]:
+        """Lists those that the caller may read."""
+        read = partial(self._store.sessions, archived=archived, **await self._audience.list_filters(agent))
+        return await filled_page(read, self.listed, limit=limit, after=after)
 
     async def update(self, thread_id: str, **changes: Any) -> Thread:
         """Changes any of `title`, `archived` and `metadata`."""
@@ -63,7 +63,10 @@ class Threads:
             except ConflictError:
                 if asyncio.get_running_loop().time() >= deadline:
                     raise
-            await self.cancel(thread_id)  # each time, since a waiting message may have begun another run
+            inbox = Inbox(self._audience)
+            for waiting in await inbox.of(thread_id):  # or it would start once the run has stopped
+                await inbox.withdraw(thread_id, waiting.run_id)
+            await self.cancel(thread_id)
             await asyncio.sleep(0.1)
         await self._audience.service.until_forgotten(session)
 
@@ -179,14 +182,20 @@ class Threads:
         self, *, limit: int, after: str | None, thread_id: str | None, status: Any, since: datetime | None
     ) -> tuple[Page[ThreadRun], int]:
         """Lists the latest run of each task, and counts the tasks on all pages."""
-        filters: Any = await self._audience.list_filters() | {
-            "session_id": thread_id,
-            "status": status,
-            "since": since,
-        }
-        with _clients_values(thread_id):
-            page = await self._store.tasks(limit=limit, after=after, **filters)
-        return _converted(page, self._as_run), await self._store.count_tasks(**filters)
+        if self._audience.named_owner == ANY_OWNER:
+            raise RequestError("Tasks are listed for one owner. Name her.")
+        check_ids(thread_id)
+        filters: Any = await self._audience.list_filters()
+        filters |= {"session_id": thread_id, "status": status, "since": since}
+
+        async def readable(run: StoredRun) -> ThreadRun | None:
+            with suppress(NotFoundError):
+                await self._audience.session((shown := self._as_run(run)).thread_id)
+                return shown
+            return None
+
+        page = await filled_page(partial(self._store.tasks, **filters), readable, limit=limit, after=after)
+        return page, await self._store.count_tasks(**filters)
 
     def _id_of(self, session_id: str, thread_id: str) -> str:
         """Returns the id by which this caller finds a thread. Across owners, only a session's is unique."""

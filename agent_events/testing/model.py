@@ -53,7 +53,7 @@ class ScriptedModel:
         turn, is_stream = self._turns.popleft() if self._turns else _USED_UP, bool(request.get("stream"))
         if target == "openai-chat" and is_stream:
             return 200, [turn.sse()]
-        events = turn.events()
+        events = turn.events(instrumented=("spans", "metrics"))  # the agent under test counts the tokens
         # An SDK would retry any status that is meant for a passing fault, and so use up the next turn.
         status = 400 if events[-1].error and not is_stream else 200
         return status, encode(events, target, stream=is_stream)

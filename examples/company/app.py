@@ -89,7 +89,8 @@ def authorize(access):
 
 async def check_budget(run):
     month = datetime.now(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-    used = await chat.store.usage(org=run.org, since=month)
+    payer = {"org": run.org} if run.org else {"owner": run.owner}
+    used = await chat.store.usage(**payer, since=month)
     if used.input_tokens + used.output_tokens >= MONTHLY_TOKENS:
         raise AgentError("Your organisation has spent this month's budget.", code="budget_spent")
 

@@ -72,7 +72,8 @@ class Postgres(Database):
         return super()._is_driver_error(error) or type(error).__module__.startswith("asyncpg")
 
     def _is_transient(self, cause: BaseException) -> bool:
-        return (getattr(cause, "sqlstate", None) or "").startswith(_TRANSIENT_STATES)
+        is_outdated = type(cause).__name__ == "InvalidCachedStatementError"  # SQLAlchemy then prepares anew
+        return is_outdated or (getattr(cause, "sqlstate", None) or "").startswith(_TRANSIENT_STATES)
 
     def leases_could_be_renewed(self) -> sa.ColumnElement[bool]:
         """Also knows of a restart that this process did not see."""

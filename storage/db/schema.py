@@ -1,6 +1,10 @@
 """The tables. `docs/schema.md` describes them, and `migrations/` makes them.
 
-What is for the store's own use is described here. In `runs`:
+What is for the store's own use is described here. In `sessions`:
+
+- `withdrawn`: the ids of the latest messages that were withdrawn as they waited, and their runs', as JSON.
+
+In `runs`:
 
 - `request_hash`, `history_hash`: on the provider routes, hashes of the conversation as the request gave it,
   and up to the run's end. A later request finds its session by them.
@@ -168,6 +172,7 @@ class Tables:
             thread_id=Plain,
             agent=Label,
             org=sa.Text,
+            withdrawn=sa.Text,
         )
         self.ledger = self._table(
             "ledger",

@@ -97,12 +97,10 @@ class Inbox(_Rows):
 
     async def withdraw(self, thread_id: str, run_id: str, *, owner: Scope = EVERYONE) -> bool:
         """Deletes a waiting message. Returns False if there is none, as when its run has begun."""
+        return await self._write(messages.withdraw, Name(owner, thread_id), run_id)
 
-        def delete(connection: sa.Connection, database: Database) -> bool:
-            session = threads.find(connection, database.tables, Name(owner, thread_id), lock=True)
-            return messages.withdraw(connection, database, session.id, run_id)
-
-        return await self._write(delete)
+    async def run_ids(self, thread_id: str, *, owner: Scope = EVERYONE) -> messages.RunIds:
+        return await self._read(messages.run_ids, Name(owner, thread_id))
 
     async def until_taken(
         self, thread_id: str, run_id: str, message_id: str, *, owner: Scope = EVERYONE

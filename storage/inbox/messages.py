@@ -1,6 +1,7 @@
 """The rows of messages that wait for their thread."""
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Collection, Iterable, Sequence
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from agent_events.storage.files.references import digests_in
 from agent_events.storage.inbox import jobs
 from agent_events.storage.records import WaitingMessage
 from agent_events.storage.write import recovery
+
+_WITHDRAWN_IDS = 100
 
 
 class Bounds(NamedTuple):
@@ -37,6 +40,14 @@ class Work(NamedTuple):
     attempt: int = 1
     message: WaitingMessage | None = None
     """The message to start. With None, the run is live and needs a worker."""
+
+
+class RunIds(NamedTuple):
+    """The id of the run that each of a session's messages was to get, by the message's id."""
+
+    waiting: dict[str, str]
+    withdrawn: dict[str, str]
+    """The latest only. A tab may still show them, and send them in its list."""
 
 
 class Unsettled(Exception):
@@ -130,6 +141,22 @@ def of_session(connection: sa.Connection, database: Database, session_id: str) -
     return list(map(_as_message, _rows(connection, database, session_id)))
 
 
+def run_ids(connection: sa.Connection, database: Database, name: Name) -> RunIds:
+    session = threads.find(connection, database.tables, name)
+    return RunIds(
+        _run_ids(of_session(connection, database, session.id)), json.loads(session.withdrawn or "{}")
+    )
+
+
+def _run_ids(waiting: Iterable[WaitingMessage]) -> dict[str, str]:
+    return {
+        event.message_id: each.run_id
+        for each in waiting
+        for event in each.input
+        if isinstance(event, Message)
+    }
+
+
 def is_waiting(connection: sa.Connection, database: Database, session_id: str, run_id: str) -> bool:
     query = sa.select(database.tables.inbox.c.run_id).filter_by(session_id=session_id, run_id=run_id)
     return connection.scalar(query) is not None
@@ -145,17 +172,21 @@ def taken_by(
     return found
 
 
-def withdraw(connection: sa.Connection, database: Database, session_id: str, run_id: str) -> bool:
-    """Deletes a message that no run has taken yet. The session must be locked."""
-    inbox, live = database.tables.inbox, _live_run(connection, database, session_id)
+def withdraw(connection: sa.Connection, database: Database, name: Name, run_id: str) -> bool:
+    """Deletes a message that no run has taken yet, and notes its id."""
+    inbox, session = database.tables.inbox, threads.find(connection, database.tables, name, lock=True)
+    live = _live_run(connection, database, session.id)
     if live and live.id == run_id:
         return False
     is_free = [inbox.c.steered_run_id.is_distinct_from(live.id)] if live else []
-    delete = inbox.delete().filter_by(session_id=session_id, run_id=run_id).where(*is_free)
-    was_waiting = bool(connection.execute(delete).rowcount)
-    recovery.delete_if_empty(connection, database, session_id)
-    database.notify(connection, [session_id])
-    return was_waiting
+    delete = inbox.delete().filter_by(session_id=session.id, run_id=run_id).where(*is_free)
+    if deleted := list(map(_as_message, connection.execute(delete.returning(inbox)))):
+        withdrawn = [*(json.loads(session.withdrawn or "{}") | _run_ids(deleted)).items()]
+        update = database.tables.sessions.update().filter_by(id=session.id)
+        connection.execute(update.values(withdrawn=json.dumps(dict(withdrawn[-_WITHDRAWN_IDS:]))))
+    recovery.delete_if_empty(connection, database, session.id)
+    database.notify(connection, [session.id])
+    return bool(deleted)
 
 
 def remove(connection: sa.Connection, database: Database, session_id: str, run_ids: Collection[str]) -> None:

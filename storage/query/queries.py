@@ -213,10 +213,15 @@ class Queries:
         return await self._search(lambda each: turn_stats(each, self._database, by, filters))
 
     async def usage(self, **filters: Unpack[Bounds]) -> UsageTotal:
-        """Sums the turns of an owner, an organisation or an agent, also those whose session was deleted."""
+        """Sums the turns of an owner, an organisation or an agent, also those whose session was deleted.
+
+        `org=None` means those with no organisation, so that a budget never takes everyone's for its own.
+        """
         check_filters(filters, Bounds)
         table = self._tables.ledger
         which = scoped(self._tables, table, table.c.created_at, filters)
+        if "org" in filters and filters["org"] is None:
+            which.append(table.c.org.is_(None))
         total = await self._database.read(lambda each: ledger.total(each, self._tables, which))
         return UsageTotal.model_validate(total, from_attributes=True)
 

@@ -18,7 +18,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from agent_events import EventBus, Limits
+from agent_events import EventBus, Limits, Store
 from agent_events.agents import RemoteAgent
 from agent_events.errors import AgentError
 from agent_events.events import Checkpoint, Data, Interrupt, StateSnapshot
@@ -303,6 +303,67 @@ async def test_a_server_that_owns_its_history_still_gets_the_past_after_an_edit(
     past = "The conversation so far:\nuser: My name is Ada\nassistant: Answer 1\n"
     assert "".join(heard[-1]) == f"{past}SecondAnswer 3Third"
     assert shown == ["My name is Ada", "Answer 1", "Second", "Answer 3", "Third", "Answer 4"]
+
+
+async def test_a_quoted_thread_goes_on_after_the_remote_has_deleted_its_copy(ours, db, tmp_path):
+    def agent(run):
+        return f"Heard {len(run.history)}"
+
+    async with ours(agent, "ag-ui") as url, thread_behind(url, "ag-ui", db) as thread:
+        await thread.send("One")
+        for said in ("Two", "Three"):
+            async with Store(tmp_path / "remote.db") as remote:
+                await remote.delete((await remote.sessions()).items[0].id)
+            await thread.send(said)
+            assert outline(thread.messages)[-1] == ("assistant", "Heard 2")
+
+
+@each_protocol
+@pytest.mark.parametrize("has_answered", [False, True])
+async def test_what_a_remotes_guardrail_refuses_leaves_the_thread(ours, db, protocol, has_answered):
+    async def agent(run):
+        if has_answered:
+            await run.turn("A secret plan")
+        raise AgentError("Refused.", code="guardrail")
+
+    async with ours(agent, protocol) as url, thread_behind(url, protocol, db) as thread:
+        assert (await thread.send("Tell me"))["code"] == "guardrail"
+        assert [text for _, text in outline((await thread.reloaded())["messages"]) if text] == [
+            "Tell me"
+        ] * has_answered
+
+
+@each_protocol
+async def test_an_answer_reaches_its_question_after_a_switch_of_branch(ours, db, protocol):
+    async def agent(run):
+        if run.answers:
+            return f"You said {run.answers[0][1].payload}"
+        return await run.pause(Interrupt(reason="approval")) if run.input[-1].text == "Pay" else "Fine"
+
+    async with ours(agent, protocol) as url, thread_behind(url, protocol, db) as thread:
+        asked = await thread.send({"id": "m", "role": "user", "content": "Pay"})
+        await thread.send({"id": "m", "role": "user", "content": "Wait"})
+        await thread.store.switch_branch("thread", (await thread.store.branches("thread"))[0].id)
+        await thread.send(resume=answering(asked, "yes"))
+        assert (await thread.stored())[-1].text == "You said yes"
+
+
+@each_protocol
+async def test_a_remote_of_ours_counts_no_token_twice_in_the_trace(ours, db, protocol, otel):
+    async with (
+        ours(lambda run: Script().text("Hi").usage(100, 5).chunks(), protocol) as url,
+        thread_behind(url, protocol, db) as thread,
+    ):
+        await thread.send("Hi")
+    assert sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in otel.spans()) == 100
+
+
+@pytest.mark.parametrize(("status", "requests"), [(429, 2), (503, 2), (502, 1)])
+async def test_only_a_remote_that_was_too_busy_is_asked_again(db, status, requests):
+    async with serving_model() as remote, thread_behind(remote.url, "ag-ui", db) as thread:
+        remote.script = [web.Response(status=status), run_of(says("Hi"))]
+        ending = await thread.send("Hi")
+    assert (len(remote.requests), ending["type"]) == (requests, ["RUN_ERROR", "RUN_FINISHED"][requests - 1])
 
 
 @each_protocol

@@ -1,12 +1,15 @@
 """Files on each framework: stored once, refused without locking the thread, and passed to and from tools."""
 
 import json
+import sqlite3
 
 import pytest
 from aiohttp import web
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 
 from agent_events.core.attachments import files_of
+from tests.frameworks import shop as shops
 from tests.frameworks.desks import DESKS, PDF
 from tests.frameworks.strict_model import StrictModel, call, error, strict_model
 from tests.frameworks.thread import served
@@ -35,7 +38,7 @@ class ChoosyModel(StrictModel):
             fields = {"object": "file", "bytes": 1, "created_at": 1, "filename": "a", "purpose": "assistants"}
             return web.json_response(fields | {"id": b64((await http.post())["file"].file.read())})
         if self.refused in await http.text():
-            return error(self.status, "The model refuses this request.")
+            return error(self.status, "The model refuses this image or file.")
         return await super().answer(http)
 
     def has(self, text):
@@ -80,6 +83,32 @@ async def test_a_refused_file_fails_one_run_and_is_then_a_note(thread, model, is
         assert sum("'cat.png' was refused" in text for role, text in model.heard() if role == "user") == 1
         assert model.has(b64(picture(seed=1))) == (not is_first)
         await thread.restart()
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("name", ["langgraph in memory", "langgraph durable", "google-adk"])
+async def test_a_file_that_is_refused_late_sets_no_private_state_back(model, tmp_path, name, is_first):
+    def start_a_cart(callback_context):
+        callback_context.state.setdefault("cart", [])
+
+    def make_agent():
+        if name == "google-adk":
+            return shops.google_adk(shop, before_agent_callback=start_a_cart)
+        return shops.langgraph(shop, checkpointer=InMemorySaver() if "memory" in name else durable)
+
+    shop = shops.Shop(model.url, tmp_path)
+    durable = SqliteSaver(sqlite3.connect(tmp_path / "graph.db", check_same_thread=False))
+    async with served(make_agent, tmp_path) as thread:
+        if not is_first:
+            await thread.say("Good morning")
+        await thread.say(asking(attachment(PICTURE)))
+        await thread.say(call("add_item", item="tea"))
+        model.refused = b64(PICTURE)
+        assert (await thread.say("And now?")).code == "file_refused"
+        for item, had in [("jam", ["tea"]), ("rye", ["tea", "jam"])]:
+            assert f"Had {had}" in (await thread.say(call("add_item", item=item))).output
+            await thread.restart()
+    assert [text for role, text in model.heard() if role == "user"].count("And now?") == 1
 
 
 @pytest.mark.parametrize("name", ["lease.pdf", "clip.mp4"])

@@ -124,14 +124,19 @@ async def test_a_repeatable_tool_runs_again_with_the_same_key(worker, name, is_s
     assert keys[0][0] == keys[0][1] != keys[1][0]
 
 
-async def test_a_message_that_steers_reaches_the_models_next_turn(worker, name):
+@pytest.mark.parametrize("is_deployed", [False, True])
+async def test_a_message_that_steers_reaches_the_models_next_turn(worker, name, is_deployed):
     clerk = Clerk(0, "call 0", "wait")
     clerk.rounds = [{0: "pay_in_thread"}, {1: "pay", 2: "pay", 3: "pay"}]
     async with strict_model(clerk):
-        http = await worker(BUILDERS[name](clerk.url, clerk.tools()), on_busy="steer")
+        http = await worker(BUILDERS[name](clerk.url, clerk.tools()), on_busy="steer", drain_seconds=60)
         await http.app.submit("t", "Pay my bills")
         assert await asyncio.to_thread(clerk.is_at_point.wait, 30)
         async with http.stream("POST", "/ag-ui", json=run_input(user("Hurry"))) as response:
+            if is_deployed:
+                await worker(BUILDERS[name](clerk.url, clerk.tools()))
+                await http.app._service.scheduler.retire("advance")
+                http.app._service.runner._is_handing_over = True
             clerk.may_go_on.set()
             assert b"RUN_FINISHED" in await response.aread()
         await assert_paid_once(http.store, "t", clerk)

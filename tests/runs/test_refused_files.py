@@ -61,6 +61,9 @@ def test_a_refusal_is_blamed_on_the_files_that_no_turn_has_taken_yet(error):
         *(said(status, "Too many images") for status in (401, 403, 408, 429, 503)),
         said(500),
         said(404, "No such model"),
+        said(404, "model 'llama3.2-vision' not found, try pulling it first"),
+        said(500, "The runner has ended while loading llava-vision"),
+        said(400, "gpt-5.3x is not a valid model ID"),
         said(400, param="temperature"),
         said(400, "Your credit balance is too low to access the API."),
         said(400, "API key not valid. Please pass a valid API key."),
@@ -101,6 +104,12 @@ async def test_each_protocol_names_a_file_that_cannot_be_written_for_the_model(s
         "could not take 'clip.mp4'"
         in (await http.post(route, json=body, headers={"a2a-version": "1.0"})).text
     )
+
+
+async def test_a_bug_in_a_hook_drops_no_file(serve, model):
+    http = await serve(Upstream(model.url, model="m"), before_turn=lambda run: int("no number"))
+    body = (await sent(http, user(asking(attachment(b"%PDF-1.4", "lease.pdf", "application/pdf")))))["body"]
+    assert b'"agent_error"' in body
 
 
 def test_the_error_does_not_name_a_file_that_is_hidden():

@@ -8,6 +8,7 @@ import re
 import pytest
 
 from agent_events.core.ids import new_id
+from agent_events.service.records import ASIDE_PREFIX
 from tests.support.company import HOOKS, Cashier, as_, say
 from tests.support.routes import table_of
 from tests.support.threads import run_input, user
@@ -28,8 +29,8 @@ STATUSES = {
     r"POST /a2a/rest/message:.*": (OK, 400, 403, 400, 400, 401),
     r"POST .*/answer": (403, 404, OK, 404, 404, 401),
     r"GET .*|POST .*/connect": (OK, 404, OK, 404, 404, 401),
-    r"POST (/files|/v1/.*)": (OK, 403, 403, 403, 403, 401),  # these start no thread for another owner
-    r"POST .*/suggest": (OK, 404, 404, 404, 404, 401),  # its thread is always a new one
+    r"POST (/files|/v1/.*|.*/suggest)": (OK, 403, 403, 403, 403, 401),  # none starts a thread for another
+    r"POST /a2a/.*:cancel": (403, 404, 403, 404, 404, 401),  # the task waits for a question that is not hers
     r".*": (OK, 404, 403, 404, 404, 401),
 }
 # The A2A SDK brings these. They are other forms of a route that is walked, or features that we do not have.
@@ -157,6 +158,36 @@ async def test_a_thread_with_no_organisation_stays_its_owners(serve):
         set(),
     ]
     assert (await http.get("/ag-ui/threads/old?owner=owner", headers=as_("manager"))).status_code == 404
+
+
+async def test_a_page_and_its_key_have_only_what_the_caller_may_read(serve):
+    def authorize(access):
+        return access.is_owner or access.action == "list"
+
+    http = await serve(Cashier(), **HOOKS | {"authorize": authorize})
+    for name, thread in [
+        ("owner", "first"),
+        ("colleague", "hidden"),
+        ("owner", "last"),
+        ("colleague", "too"),
+    ]:
+        await http.post("/ag-ui", json=run_input(thread=thread), headers=as_(name))
+    paging = {"owner": "*", "limit": 1}
+    for expected in ("last", "first"):
+        page = (await http.get("/ag-ui/threads", params=paging, headers=as_("owner"))).json()
+        assert [each["threadId"] for each in page["threads"]] == [expected]
+        paging["after"] = page["next"]
+
+
+async def test_a_budget_with_no_organisation_counts_no_organisations_turns(serve):
+    http = await serve(Cashier(), **HOOKS)
+    await say(http, "Hi")
+    assert ((await http.store.usage()).turns, (await http.store.usage(org=None)).turns) == (1, 0)
+
+
+async def test_no_client_makes_a_thread_that_lists_would_hide(serve):
+    response = await (await serve(Cashier())).post("/ag-ui", json=run_input(thread=f"{ASIDE_PREFIX}mine"))
+    assert response.status_code == 400
 
 
 async def test_with_no_hook_only_the_owner_is_allowed(serve):

@@ -12,6 +12,7 @@ from starlette.routing import Mount
 
 from agent_events.core.attachments import files_of
 from agent_events.core.ids import new_id
+from agent_events.core.media import text_in
 from agent_events.events import ToolResult
 from agent_events.parts import File
 from agent_events.server import App, Caller
@@ -311,6 +312,29 @@ async def test_filters_cover_an_uploaded_text_and_its_name(start, agent, tmp_pat
     assert (
         b"secret," not in stored and b"sk-secret" not in stored and "secret".encode("utf-16-le") not in stored
     )
+
+
+@pytest.mark.parametrize("is_upload", [True, False])
+@pytest.mark.parametrize(
+    ("name", "media_type"),
+    [
+        ("notes.yaml", "application/x-yaml"),
+        ("server.log", "application/octet-stream"),
+        ("dump.sql", "application/sql"),
+        ("notes.txt", "application/x-www-form-urlencoded"),
+    ],
+)
+async def test_a_text_file_of_any_type_is_filtered_as_text(start, agent, name, media_type, is_upload):
+    http, data = await start(filters=Redact(r"sk-\w+")), "clé: sk-secret\n".encode()
+    given = await upload(http, data, name, media_type) if is_upload else data
+    await sent(http, user(asking(attachment(given, name, media_type))))
+    assert [text_in(file) for file in agent.files] == ["clé: [redacted]\n"]
+
+
+async def test_filters_leave_a_binary_file_of_no_known_type_whole(start, agent):
+    http, data = await start(filters=Redact(r"sk-\w+")), b"\0sk-1" * 2000
+    await sent(http, user(asking(attachment(await upload(http, data, "a.bin", ""), "a.bin", ""))))
+    assert [(text_in(file), file.data) for file in agent.files] == [(None, b64(data))]
 
 
 async def reporting(run):

@@ -49,6 +49,16 @@ async def test_a_refused_answer_uses_nothing_up(worker):
     assert len(cashier.paid) == 1
 
 
+async def test_she_who_may_not_answer_cannot_cancel_the_question_with_its_task(serve):
+    http, headers = await serve(Cashier(), **HOOKS), as_("owner") | {"a2a-version": "1.0"}
+    message = {"messageId": "m", "contextId": "t", "role": "ROLE_USER", "parts": [{"text": "Pay."}]}
+    task = (await http.post("/a2a/rest/message:send", json={"message": message}, headers=headers)).json()[
+        "task"
+    ]
+    assert (await http.post(f"/a2a/rest/tasks/{task['id']}:cancel", headers=headers)).status_code == 403
+    assert await open_for(http, "manager") == [("may-i", "t", "owner")]
+
+
 async def test_two_managers_who_answer_at_once_run_the_tool_once(worker):
     cashier = Cashier()
     one, other = await worker(cashier, **HOOKS), await worker(cashier, **HOOKS)

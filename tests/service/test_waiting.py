@@ -7,7 +7,7 @@ import pytest
 
 from agent_events import ConflictError
 from agent_events.errors import InboxFull
-from agent_events.events import Answer, Interrupt
+from agent_events.events import Answer, Interrupt, StateSnapshot
 from agent_events.transforms import Redact
 from tests.storage.tools import eventually, sql
 from tests.support.node import ag_ui_client
@@ -86,13 +86,68 @@ async def test_a_withdrawn_message_never_runs_and_its_request_is_told(worker, ro
 
 
 @mostly_on_sqlite
-async def test_a_message_that_interrupts_leaves_the_waiting_ones_in_its_list_to_their_own_runs(worker):
+@pytest.mark.parametrize("is_shown", [True, False])
+async def test_a_message_that_interrupts_passes_only_those_that_its_sender_has_not_seen(worker, is_shown):
     http, _ = await busy(worker, "answer")
-    await http.post("/ag-ui", json=run_input(later := user("Later")), headers=ASYNC)
-    await (await send(http, later, user("Now")))
+    await http.post("/ag-ui", json=run_input(earlier := user("Earlier")), headers=ASYNC)
+    await (await send(http, *[earlier] * is_shown, user("Now")))
     first, *_ = await ended(http.store, 3)
     assert (first.outcome, first.cancel_reason) == ("cancelled", "interrupted")
-    assert (await said(http.store))[-4:] == ["Now", "Heard Hi Now", "Later", "Heard Hi Now Later"]
+    assert (await said(http.store))[-4::2] == (["Earlier", "Now"] if is_shown else ["Now", "Earlier"])
+
+
+async def test_a_withdrawn_message_stays_so_in_a_tab_that_still_shows_it(worker):
+    http, release = await busy(worker, on_busy="queue")
+    await send(http, never := user("Never"), runId="r")
+    await http.delete("/ag-ui/threads/t/waiting/r")
+    release()
+    await ended(http.store)
+    assert b'"withdrawn"' in await (await send(http, never, runId="r"))
+    assert (await http.post("/ag-ui", json=run_input(never))).status_code == 409
+    held = [*(await reloaded(http))["messages"], never, user("Next")]
+    shown = contents(ag_ui_client(await (await send(http, *held)), messages=held))
+    assert (
+        [text for _, text in shown] == await said(http.store) == [*FIRST, "Heard Hi", "Next", "Heard Hi Next"]
+    )
+
+
+@mostly_on_sqlite
+async def test_a_waiting_message_cannot_be_edited_but_may_be_sent_again(worker):
+    http, _ = await busy(worker, on_busy="queue", filters=Redact("SECRET"))
+    await send(http, message := user("Send SECRET 100"))
+    edited = await http.post("/ag-ui", json=run_input(message | {"content": "Send SECRET 10"}))
+    assert (edited.status_code, "cannot be edited" in edited.text) == (409, True)
+    await send(http, message)
+    assert await waiting(http) == ["Send [redacted] 100"]
+
+
+@mostly_on_sqlite
+@pytest.mark.parametrize("mine", [{}, {"a/b": 1}])
+async def test_a_waiting_message_changes_only_the_keys_of_the_state_that_its_client_did(worker, mine):
+    may_go, states = asyncio.Event(), []
+
+    async def agent(run):
+        await may_go.wait()
+        states.append(run.state)
+        await run.publish(StateSnapshot(state={"from the run": 1}))
+
+    http = await worker(agent)
+    for state in ({}, mine):
+        await http.post("/ag-ui", json=run_input(state=state), headers=ASYNC)
+    may_go.set()
+    await ended(http.store, 2)
+    assert states == [{}, {"from the run": 1} | mine]
+
+
+@mostly_on_sqlite
+async def test_to_stop_and_delete_a_thread_starts_none_of_its_waiting_messages(worker):
+    http = await worker(clerk := Clerk())
+    hold = clerk.hold("turn")
+    for _ in range(2):
+        await http.post("/ag-ui", json=run_input(), headers=ASYNC)
+    await hold.wait()
+    assert (await http.delete("/ag-ui/threads/t?stop=true")).status_code == 204
+    assert len(clerk.runs) == 1
 
 
 @pytest.mark.parametrize(("point", "runs"), [("tool", 1), ("answer", 2)])

@@ -50,7 +50,7 @@ class A2aRemote:
         is_declined = not (task.content or task.is_taken_over)
         try:
             frames = [{"task": {"status": {"state": "canceled"}}}] if is_declined else self._frames(task)
-            final = await exchange.run.turn(frames, source="a2a")
+            final = await exchange.publish(frames, "a2a")
             if task.state in WAITING_STATES and not (is_declined or final.error):
                 await task.remember_as_waiting()
                 task.id = None
@@ -95,6 +95,8 @@ class A2aRemote:
                         yield frame
                 return
             except UpstreamRefusal as refusal:
+                if not task.has_answered and await task.exchange.waits_out(refusal):
+                    continue
                 if task.has_answered or not _may_be_for_an_id(refusal):
                     raise
                 if task.state == "auth_required":  # it got its credential elsewhere, and has gone on

@@ -110,6 +110,7 @@ class RemoteTask:
             artifacts = body["artifacts"] = (body.get("artifacts") or [])[self.old_artifacts :]
         for artifact in artifacts:
             self.new_artifacts.add(artifact.get("artifactId"))
+            self.exchange.note_metadata(metadata_of(artifact))
             for data in data_of(parts_of(artifact), "data"):
                 self.exchange.output = data
         if kind == "message":

@@ -38,23 +38,23 @@ class AgUiRemote:
         # Never the session's own id: the remote may remember a deleted thread, or another owner's, by it.
         thread_id, quoted = known.get("thread_id") or new_id(), known.get("quoted", 0)
         await exchange.remember(thread_id=thread_id, quoted=quoted)
-        return await run.turn(self._events(exchange, thread_id, quoted, answers), source="ag-ui")
+        return await exchange.publish(self._events(exchange, thread_id, quoted, answers), "ag-ui")
 
     async def _open(
         self, exchange: Exchange, thread_id: str, quoted: int, answers: list[Answer]
     ) -> tuple[Json, Body]:
         """Starts the remote's run. If that server takes no history from a client, the past is quoted."""
-        body = _run_input(exchange.request, thread_id, quoted, answers)
-        try:
-            return body, await self._http.stream(self._http.url, dump(body), _HEADERS)
-        except UpstreamRefusal as refusal:
-            error = refusal.body.get("error")
-            if quoted or not (isinstance(error, dict) and error.get("code") == HistoryNotTaken.code):
-                raise
-        quoted = length_of_past(exchange.request.messages)
-        await exchange.remember(thread_id=thread_id, quoted=quoted)
-        body = _run_input(exchange.request, thread_id, quoted, answers)
-        return body, await self._http.stream(self._http.url, dump(body), _HEADERS)
+        past = length_of_past(exchange.request.messages)
+        while True:
+            body = _run_input(exchange.request, thread_id, quoted, answers)
+            try:
+                return body, await self._http.stream(self._http.url, dump(body), _HEADERS)
+            except UpstreamRefusal as refusal:
+                match refusal.body:
+                    case {"error": {"code": HistoryNotTaken.code}} if quoted != past:
+                        await exchange.remember(thread_id=thread_id, quoted=(quoted := past))
+                    case _ if not await exchange.waits_out(refusal):
+                        raise
 
     async def _events(
         self, exchange: Exchange, thread_id: str, quoted: int, answers: list[Answer]
@@ -74,6 +74,7 @@ class AgUiRemote:
                         event = {"type": "RUN_ERROR", "code": "agent_error", "message": UNFINISHED}
                     has_ended = event.get("type") in ("RUN_FINISHED", "RUN_ERROR")
                     goes_on_alone = not has_ended and (goes_on_alone or is_ours(metadata_of(event)))
+                    exchange.note_metadata(metadata_of(event))
                     yield event
                     if has_ended:
                         exchange.output = event.get("result")

@@ -3,23 +3,28 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, Awaitable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from yarl import URL
 
 from agent_events.core.json import as_text
 from agent_events.core.limits import Limits
 from agent_events.core.logs import logger
-from agent_events.events import Checkpoint, LlmResponse
-from agent_events.http.client import Body, HttpClient
+from agent_events.events import Checkpoint, LlmResponse, Revision, ToolResult
+from agent_events.http.client import Body, HttpClient, UpstreamRefusal
+from agent_events.http.retries import wait_after_refusal
 from agent_events.reading.framing import Capture
 from agent_events.request import Request
 from agent_events.runs.run import Run
+from agent_events.translators.shared.decoding.remote_run import is_ours
 
 Json = dict[str, Any]
 
 _CANCEL_SECONDS = 5
+_BUSY = (429, 503, 529)
+"""After any other status, the agent may have acted on the message."""
+_RETRIES = 2
 UNFINISHED = "The remote agent stopped before it had an answer."
 
 
@@ -32,14 +37,43 @@ class Exchange:
     """A subagent has no part in the run's history, state or answers, and cannot wait for input."""
     output: Any = None
     """The remote's structured output, once it has come."""
+    instrumented: set[Literal["spans", "metrics"]] = field(default_factory=set)
+    """The signals in which the remote reports its tokens by itself, as far as we know by now."""
+    _refusals: int = 0
+
+    async def publish(self, frames: Any, source: str) -> LlmResponse:
+        """Publishes the remote's answer, but takes back what a guardrail of the remote's has refused."""
+        run, before = self.run, len(self.run.history)
+        final = await run.turn(frames, source=source, instrumented=self.instrumented)
+        if final.error and final.error.code == "guardrail" and not self.is_subagent:
+            work = [each for each in run.history[before:] if isinstance(each, ToolResult) or each.parts]
+            for refused in work[-1:] or run.input:
+                if not isinstance(refused, ToolResult):  # its call keeps one, which the remote has withheld
+                    await run.publish(Revision(message_id=refused.message_id))
+        return final
+
+    def note_metadata(self, metadata: Json) -> None:
+        if is_ours(metadata):  # it has joined our trace, in which no token may count twice
+            self.instrumented.add("spans")
+
+    async def waits_out(self, refusal: UpstreamRefusal) -> bool:
+        """Waits if the remote was too busy to take the message. Returns whether to send it again."""
+        # A provider's client retries by itself.
+        if refusal.status_code not in _BUSY or self._refusals == _RETRIES or self.request.native:
+            return False
+        if (seconds := wait_after_refusal(refusal.status_code, refusal.headers, self._refusals)) is not None:
+            self._refusals += 1
+            await asyncio.sleep(seconds)
+        return seconds is not None
 
     def recall(self) -> Json:
         """Returns what `remember` noted of the remote's conversation, if that still equals our branch.
 
-        A remote conversation cannot be rewound, so after an edit or a regenerate it has seen too much.
+        A remote conversation cannot be rewound, so after an edit or a regenerate it has seen too much. But an
+        answer must go to the one that asked, which has waited while another branch went on elsewhere.
         """
-        checkpoint = self.run.checkpoint
-        if self.is_subagent or self.run.has_branched or checkpoint is None:
+        checkpoint, answers = self.run.checkpoint, any(not answer.cancelled for _, answer in self.run.answers)
+        if self.is_subagent or (self.run.has_branched and not answers) or checkpoint is None:
             return {}
         ids = checkpoint.ids or _ids_in_value(checkpoint)
         return ids if ids.get("remote") == self._remote_key() else {}

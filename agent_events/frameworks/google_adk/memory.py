@@ -19,6 +19,7 @@ from agent_events.frameworks.google_adk.sessions import (
     StoredState,
     event_as_json,
     event_from_json,
+    own_changes,
 )
 from agent_events.frameworks.shared.conversation import Conversation
 
@@ -50,7 +51,11 @@ class Memory:
     @classmethod
     async def restore(cls, conversation: Conversation, runner: Any) -> Self:
         saved, events = conversation.recall(_parsed, copies=False) or _parsed([])
-        service, ids = runner.session_service, conversation.ids
+        service, ids, later_changes = runner.session_service, conversation.ids, dict[str, Any]()
+        if (memory := conversation.before_refusal()) and (later := memory.recall(_parsed, copies=False)):
+            saved["artifacts"], ids = later[0]["artifacts"], ids | {"home": memory.ids.get("home")}
+            for event in later[1][len(events) :]:
+                later_changes |= own_changes(event)
         app_name, user_id = runner.app_name, _user_id(conversation.run.owner)
         keeper: Keeper
         if type(service) is InMemorySessionService:
@@ -61,7 +66,12 @@ class Memory:
         session_id = ids.get("home") or ids.get("session") or keeper.ids.get("session") or new_id()
         session = Session(id=session_id, app_name=app_name, user_id=user_id)
         session.events, session.state = events, state
-        return cls(conversation, runner, keeper, session, saved)
+        restored = cls(conversation, runner, keeper, session, saved)
+        if later_changes:
+            invocation_id = events[-1].invocation_id if events else new_id()
+            actions = EventActions(state_delta=later_changes)
+            await restored.add(Event(invocation_id=invocation_id, author="user", actions=actions))
+        return restored
 
     @property
     def events(self) -> list[Event]:

@@ -51,7 +51,7 @@ class StoredState:
         return {}
 
     async def restore(self, events: list[Event]) -> tuple[list[Event], dict[str, Any]]:
-        state = {key: value for event in events for key, value in _own_changes(event).items()}
+        state = {key: value for event in events for key, value in own_changes(event).items()}
         for prefix, values in self._values.items():
             state |= {prefix + key: value for key, value in self._initial[prefix].items()}
             state |= await values.read()
@@ -85,7 +85,7 @@ class DurableSession:
         if not self._session or self.ids["last"] != self._ids["last"]:
             self._session = await self._service.create_session(**self._owner, session_id=new_id())
             for event in events:
-                event.actions.state_delta = _own_changes(event)
+                event.actions.state_delta = own_changes(event)
                 await self.keep(event)
         return list(self._session.events), deepcopy(self._session.state)
 
@@ -155,7 +155,7 @@ def _is_left_out(event: Event) -> bool:
     return is_abort_event(event) or bool(event.actions.end_of_agent and is_root_node)
 
 
-def _own_changes(event: Event) -> dict[str, Any]:
+def own_changes(event: Event) -> dict[str, Any]:
     """Leaves out the user's and the app's state, which belong to no session and may have changed since."""
     changes = event.actions.state_delta.items()
     return {key: value for key, value in changes if not key.startswith(_BEYOND_A_SESSION)}

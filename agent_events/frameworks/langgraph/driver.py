@@ -35,9 +35,8 @@ from agent_events.frameworks.shared.ui_events import is_ui_event, publish_ui_eve
 
 async def answer(graph: Any, conversation: Conversation, context: Any, config: dict[str, Any]) -> None:
     """Answers a run with a graph that `served` has made."""
-    thread = await open_thread(graph, conversation)
-    graph = graph.copy({"checkpointer": thread})
-    progress = await Progress.read(graph, thread)
+    thread, progress = await _opened(graph, conversation)
+    graph = progress.graph
     carried = Carried(conversation, context, graph.context_schema)
     given = await Opening(conversation, thread, progress, carried).input()
     if given is Idle.AT_BREAKPOINT:
@@ -49,6 +48,21 @@ async def answer(graph: Any, conversation: Conversation, context: Any, config: d
         await _Driver(graph, thread, run).drive(given, carried.context, config)
     elif carried.marks.run_id == conversation.run.run_id:  # an earlier worker left after the last step
         conversation.run.result = as_json(progress.values.get("structured_response"))
+
+
+async def _opened(graph: Any, conversation: Conversation) -> tuple[Thread, Progress]:
+    """Opens the graph's thread. Where a refused file has set it back, that holds for the messages alone."""
+
+    async def read(thread: Thread) -> tuple[Thread, Progress]:
+        return thread, await Progress.read(graph.copy({"checkpointer": thread}), thread)
+
+    thread, progress = await read(await open_thread(graph, conversation))
+    if thread.keeps_state and (memory := conversation.before_refusal()):
+        later_thread, later = await read(await open_thread(graph, memory))
+        if later.values and later.values | {"messages": []} != progress.values | {"messages": []}:
+            await later_thread.branch(later.values | {"messages": progress.messages})
+            return await read(later_thread)
+    return thread, progress
 
 
 class _Driver:

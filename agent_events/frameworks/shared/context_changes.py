@@ -3,6 +3,9 @@
 Only the changes are stored, since the context that a run begins with may hold credentials and connections.
 """
 
+import math
+from base64 import b64decode, b64encode
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
@@ -19,10 +22,10 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 Change = dict[str, Any]
-"""The `path` of a member, and its new `value` unless it was deleted."""
+"""The `path` of a member, and its new `value` unless it was deleted. What JSON lacks has the key `$`."""
 
-_COLLECTIONS = (list, tuple, set, frozenset)
-_SCALARS = (str, int, float, type(None), Enum, date, time, timedelta, Decimal, UUID, PurePath)
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
+_SCALARS = (str, int, type(None), Enum, date, time, timedelta, Decimal, UUID, PurePath)
 _NO_DATA = object()
 """Stands for a member that is no data, such as a connection or a secret."""
 
@@ -46,7 +49,7 @@ def with_changes(context: Any, changes: list[Change]) -> Any:
 
 def _context_data(context: Any) -> dict[str, Any]:
     """Converts a context, which unlike its members may be of any class."""
-    return {key: _data(value, (id(context),)) for key, value in _members(context).items()}
+    return {key: _data(value, (id(context),)) for key, value in _members(context).items() if _is_key(key)}
 
 
 def _members(holder: Any) -> dict[str, Any]:
@@ -57,7 +60,9 @@ def _members(holder: Any) -> dict[str, Any]:
 
 
 def _data(value: Any, parents: tuple[int, ...]) -> Any:
-    """Converts a value to JSON, with `_NO_DATA` in place of each member that has no such form."""
+    """Converts a value to lists, dicts and scalars, with `_NO_DATA` for each member that has no such form."""
+    if isinstance(value, float | bytes):
+        return value
     if isinstance(value, _SCALARS):
         return to_jsonable_python(value, fallback=str)
     if id(value) in parents:
@@ -67,34 +72,69 @@ def _data(value: Any, parents: tuple[int, ...]) -> Any:
         items = [_data(item, parents) for item in value]
         return _NO_DATA if _NO_DATA in items else items
     if isinstance(value, dict | BaseModel | SimpleNamespace) or is_dataclass(type(value)):
-        return {key: _data(item, parents) for key, item in _members(value).items()}
+        members = _members(value).items()
+        return {key: _data(item, parents) for key, item in members if _is_key(key)}
     return _NO_DATA
 
 
-def _without_gaps(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _without_gaps(item) for key, item in data.items() if item is not _NO_DATA}
-    return list(map(_without_gaps, data)) if isinstance(data, list) else data
+def _is_key(key: Any) -> bool:
+    return all(map(_is_key, key)) if isinstance(key, tuple) else isinstance(key, (*_SCALARS, float, bytes))
 
 
-def _changes(old: dict[str, Any], new: dict[str, Any], path: list[str]) -> Iterator[Change]:
-    for key, value in new.items():
-        if isinstance(value, dict) and isinstance(old.get(key), dict):
-            yield from _changes(old[key], value, [*path, key])
+def _stored(data: Any) -> Any:
+    """Converts data to JSON, and leaves out what is no data."""
+    match data:
+        case dict():
+            pairs = [
+                [_stored(_data(key, ())), _stored(item)] for key, item in data.items() if item is not _NO_DATA
+            ]
+            is_plain = all(type(key) is str and key != "$" for key in data)
+            return dict(map(tuple, pairs)) if is_plain else {"$": "pairs", "value": pairs}
+        case list():
+            return list(map(_stored, data))
+        case bytes():
+            return {"$": "bytes", "value": b64encode(data).decode()}
+        case float() if not math.isfinite(data):
+            return {"$": "float", "value": str(data)}
+    return data
+
+
+def _loaded(stored: Any, *, is_key: bool = False) -> Any:
+    match stored:
+        case {"$": "pairs", "value": pairs}:
+            return {_loaded(key, is_key=True): _loaded(item) for key, item in pairs}
+        case {"$": "bytes", "value": text}:
+            return b64decode(text)
+        case {"$": "float", "value": text}:
+            return float(text)
+        case dict():
+            return {key: _loaded(item) for key, item in stored.items()}
+        case list():
+            return (tuple if is_key else list)(_loaded(item, is_key=is_key) for item in stored)
+    return stored
+
+
+def _changes(old: dict[Any, Any], new: dict[Any, Any], path: list[Any]) -> Iterator[Change]:
+    for key in old | new:
+        value, its_path = new.get(key, _NO_DATA), [*path, _stored(_data(key, ()))]
+        if key not in new:
+            yield {"path": its_path}
+        elif isinstance(value, dict) and isinstance(old.get(key), dict):
+            yield from _changes(old[key], value, its_path)
         elif value is not _NO_DATA and value != old.get(key, _NO_DATA):
-            yield {"path": [*path, key], "value": _without_gaps(value)}
-    yield from ({"path": [*path, key]} for key in old if key not in new)
+            yield {"path": its_path, "value": _stored(value)}
 
 
-def _changed(holder: Any, holders_type: Any, path: list[str], change: Change) -> Any:
-    key, *rest = path
+def _changed(holder: Any, holders_type: Any, path: list[Any], change: Change) -> Any:
+    key, rest = _key_in(holder, holders_type, path[0]), path[1:]
     old, declared = _members(holder).get(key, _NO_DATA), _declared_type(holder, holders_type, key)
     if rest:
         new = old if old is _NO_DATA or old is None else _changed(old, declared, rest, change)
     elif "value" not in change:
         new = _NO_DATA
     else:
-        new = old if _data(old, ()) == change["value"] else _typed(change["value"], declared, old)
+        is_same = _stored(_data(old, ())) == change["value"]
+        new = old if is_same else _typed(_loaded(change["value"]), declared, old)
     if new is old:
         return holder
     holder = copy(holder)
@@ -109,6 +149,15 @@ def _changed(holder: Any, holders_type: Any, path: list[str], change: Change) ->
     return holder
 
 
+def _key_in(holder: Any, holders_type: Any, stored: Any) -> Any:
+    """Gives a stored key its type again: the declared one, or that of the keys beside it."""
+    keys, key = _members(holder).keys(), _loaded(stored, is_key=True)
+    if not isinstance(holder, dict) or key in keys:
+        return key
+    declared = get_args(holders_type)[0] if get_origin(holders_type) is dict else None
+    return _typed(key, declared, next(iter(keys), None))
+
+
 def _declared_type(holder: Any, holders_type: Any, key: str) -> Any:
     """Returns the type that a member is annotated with, or None if it has none that can be resolved."""
     if get_origin(holders_type) is dict:
@@ -119,7 +168,7 @@ def _declared_type(holder: Any, holders_type: Any, key: str) -> Any:
 
 def _typed(value: Any, declared: Any, old: Any) -> Any:
     """Gives JSON its member's declared type, or else the type of the value that it replaces."""
-    has_no_json_form = isinstance(old, set | frozenset | tuple | Enum | date | Decimal | UUID)
+    has_no_json_form = isinstance(old, set | frozenset | tuple | deque | Enum | date | Decimal | UUID)
     for kind in filter(None, [declared, type(old) if has_no_json_form else None]):
         with suppress(ValidationError, PydanticUserError):
             return TypeAdapter(kind).validate_python(value, by_name=True)

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from copy import deepcopy
-from functools import reduce
+from copy import copy, deepcopy
+from functools import partial, reduce
 from itertools import takewhile
 from operator import is_
 from typing import Any, TypeVar, Unpack
@@ -25,7 +25,7 @@ from agent_events.events import (
     ToolResult,
 )
 from agent_events.frameworks.shared.decoder import as_json, result_marks
-from agent_events.frameworks.shared.differences import applied, difference
+from agent_events.frameworks.shared.differences import applied, difference, is_same
 from agent_events.frameworks.shared.history import NOT_APPROVED, UNKNOWN_FATE, History, result_for
 from agent_events.frameworks.shared.identifiers import Identifiers, put_back
 from agent_events.frameworks.shared.parsed import ParsedItems
@@ -81,10 +81,18 @@ class Conversation:
         self._call_ids: set[str] = set()
         self._read_ids: set[str] = set()
         """The messages whose calls are in `_call_ids`."""
-        self._unless_damaged(self._load)
+        self._unless_damaged(partial(self._load, run.checkpoints))
 
-    def _load(self) -> None:
-        checkpoints = self.run.checkpoints
+    def before_refusal(self) -> "Conversation | None":
+        """Gives the memory as it was when a file was refused. Its state holds, but its messages do not."""
+        if not (self.run.keeps_checkpoints and (checkpoints := self.run.checkpoints_with_refused_files)):
+            return None
+        earlier = copy(self)
+        earlier.parsed, earlier.ids, earlier._saved = ParsedItems(), {}, None
+        earlier._unless_damaged(partial(earlier._load, checkpoints))
+        return earlier
+
+    def _load(self, checkpoints: list[Checkpoint]) -> None:
         chain = [each for each in checkpoints if (each.ids or {}).get("source") == self._source]
         if not chain or chain[-1] is not checkpoints[-1]:
             return
@@ -154,7 +162,7 @@ class Conversation:
                 await self.run.save_step()
             return
         was_saved_at, self._saved_at = self._saved_at, (len(self.run.history), as_json(ids))
-        if may_stop and (was_saved_at, self._saved) == (self._saved_at, saved):
+        if may_stop and was_saved_at == self._saved_at and is_same(self._saved, saved):
             await self.run.pass_step()
             return
         change = as_json(difference(self._saved, saved))

@@ -59,6 +59,7 @@ def _add_queue(op: Operations, prefix: str) -> None:
         sa.Column("cancel_reason", sa.Text),
     ):
         op.add_column(prefix + "runs", column)
+    op.add_column(prefix + "sessions", sa.Column("withdrawn", sa.Text))
 
     op.create_table(
         prefix + "inbox",

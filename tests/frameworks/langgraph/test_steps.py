@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import operator
 import threading
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from langchain.agents.middleware import ModelRetryMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, interrupt
@@ -24,6 +26,7 @@ from agent_events.events import Answer, Checkpoint, InputMessage
 from agent_events.storage import Store
 from tests.frameworks.langgraph.graphs import CHECKPOINTERS, calls, line, says, with_checkpointer
 from tests.frameworks.strict_model import call
+from tests.frameworks.thread import served
 
 every_checkpointer = pytest.mark.parametrize("checkpointer", CHECKPOINTERS)
 
@@ -610,3 +613,29 @@ async def test_deleting_a_thread_empties_the_checkpointer(serve):
         async with asyncio.timeout(30):
             while list(graph.checkpointer.list(None)):
                 await asyncio.sleep(0.01)
+
+
+async def test_a_state_comes_back_as_it_was_after_a_restart(tmp_path):
+    class State(MessagesState):
+        best: float
+        ranks: dict
+
+    seen = []
+
+    def work(state):
+        seen.append(json.dumps([state["messages"][0].content, state.get("best"), state.get("ranks")]))
+        if len(seen) == 3:  # a message that is old by now, changed deep inside
+            state["messages"][0].content[0]["text"] = "[cleared]"
+            return says("Done") | {"best": math.inf, "ranks": {"b": True, "a": 1}}
+        if len(seen) == 1:
+            first = state["messages"][0].model_copy(update={"content": [{"type": "text", "text": "4111"}]})
+            return {"messages": [first, *says("Done")["messages"]], "ranks": {"a": 1, "b": 1}}
+        return says("Done")
+
+    graph = StateGraph(State).add_node(work).add_edge(START, "work")
+    async with served(lambda: graph.compile(InMemorySaver()), tmp_path) as thread:
+        for _ in range(3):
+            await thread.say("Go on")
+        await thread.restart()
+        await thread.say("Go on")
+    assert seen[-1] == json.dumps([[{"type": "text", "text": "[cleared]"}], math.inf, {"b": True, "a": 1}])

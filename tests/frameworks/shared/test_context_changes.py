@@ -1,10 +1,15 @@
 import json
+import math
 import threading
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import date
+from enum import Enum
+from uuid import UUID
 
 from pydantic import BaseModel, SecretStr
 
+from agent_events.core.json import well_formed
 from agent_events.frameworks.shared.context_changes import ContextChanges, with_changes
 
 
@@ -70,3 +75,29 @@ def test_a_context_that_has_the_changes_already_is_not_copied():
     changes = json.loads(stored(shared, lambda context: context.visits.append("home")))
     assert with_changes(shared, changes) is shared
     assert with_changes(Plain(), changes).visits == ["home"]
+
+
+class Size(Enum):
+    SMALL = "s"
+
+
+@dataclass
+class Order:
+    cart: dict[UUID, int] = field(default_factory=lambda: {UUID(int=1): 1})
+    days: dict = field(default_factory=lambda: {date(2026, 1, 2): "free", date(2026, 1, 3): "free"})
+    sizes: dict[Size, int] = field(default_factory=dict)
+    seats: dict | None = None
+    receipt: bytes = b""
+    steps: deque = field(default_factory=deque)
+    best: float = 0
+
+
+def test_keys_and_values_that_json_lacks_come_back_as_they_were():
+    def write(order):
+        order.cart[UUID(int=1)], order.sizes[Size.SMALL] = 5, 2
+        del order.days[date(2026, 1, 2)]
+        order.seats, order.receipt, order.best = {(1, 2): "taken", 7: {"$": "bytes"}}, b"\xff", math.inf
+        order.steps.append("paid")
+
+    changes = stored(written := Order(), write)
+    assert with_changes(Order(), well_formed(json.loads(changes))) == written

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agent_events.frameworks.shared.differences import applied, difference
@@ -11,7 +11,7 @@ from agent_events.frameworks.shared.identifiers import Identifiers, put_back
 
 KEYS = st.sampled_from(["set", "keep", "pieces", "start", "at", "id"])
 VALUES = st.recursive(
-    st.sampled_from([None, 2, 3, "a", "b"]),
+    st.sampled_from([None, 1, 1.0, True, 3, "a", "b"]),
     lambda inner: st.lists(inner, max_size=6) | st.dictionaries(KEYS, inner, max_size=3),
 )
 THREAD = [{"id": number, "parts": [{"text": f"Message {number} " * 20}]} for number in range(500)]
@@ -20,8 +20,9 @@ NEW = {"id": "new", "parts": [{"text": "New"}]}
 
 @given(VALUES, VALUES)
 @settings(derandomize=True, deadline=None)
+@example({"ranks": [{"a": 1, "b": 2}]}, {"ranks": [{"b": 2, "a": True}]})
 def test_it_gives_the_new_value(old, new):
-    assert applied(old, difference(old, new)) == new
+    assert json.dumps(applied(old, difference(old, new))) == json.dumps(new)
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,12 @@ No other header passes. An agent that calls `upstream.open(run.request)` sends t
 its client gets the upstream's only with a refusal.
 """
 
-import math
 from collections.abc import Mapping
-from contextlib import suppress
 
 from starlette.datastructures import Headers
 
 from agent_events.events import Failure
+from agent_events.http.retries import delay_as_header
 
 _FOR_UPSTREAM = (
     *("anthropic-beta", "openai-beta"),
@@ -57,14 +56,5 @@ def for_client(headers: Mapping[str, str], request_id_header: str) -> dict[str, 
 def of_refusal(failure: Failure) -> Mapping[str, str]:
     """Returns the headers of the HTTP error behind a failure, from our own client or from an official SDK."""
     headers = getattr(getattr(failure.exception, "response", failure.exception), "headers", None)
-    return _retry_delay(failure) | dict(headers.items() if isinstance(headers, Mapping) else ())
-
-
-def _retry_delay(failure: Failure) -> dict[str, str]:
-    """Makes a header of the time to wait that Gemini states in its error's body."""
-    match getattr(failure.exception, "body", None):
-        case {"error": {"details": list(details)}}:
-            for detail in details:
-                with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
-                    return {"retry-after": str(math.ceil(float(detail["retryDelay"].removesuffix("s"))))}
-    return {}
+    delay = delay_as_header(getattr(failure.exception, "body", None))
+    return delay | dict(headers.items() if isinstance(headers, Mapping) else ())

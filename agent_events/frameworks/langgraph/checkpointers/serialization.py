@@ -4,6 +4,7 @@ Its serializer knows every type that a state may hold. In JSON, a filter can red
 checkpoint can store only what is new. What JSON lacks is an object with the key `$`.
 """
 
+import math
 from base64 import b64decode, b64encode
 from typing import Any
 
@@ -12,7 +13,6 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from agent_events.core.logs import logger
-from agent_events.frameworks.langgraph.decoder.revisions import newest
 from agent_events.frameworks.shared.parsed import ParsedItems
 
 
@@ -32,15 +32,14 @@ class Codec:
     def dump(self, value: Any) -> Any:
         if type(value) is not list:
             return self._dump_one(value)
-        # Middleware changes the newest messages in place, also deep inside them.
-        settled = len(value) - len(newest(value))
-        return [self._dump_item(item, is_settled=at < settled) for at, item in enumerate(value)]
+        return list(map(self._dump_item, value))
 
     def load(self, value: Any) -> Any:
         return list(map(self._load_item, value)) if isinstance(value, list) else self._load_one(value)
 
-    def _dump_item(self, item: Any, *, is_settled: bool) -> Any:
-        if is_settled and (known := self._dumps.get(id(item))) and vars(item) == known[1]:
+    def _dump_item(self, item: Any) -> Any:
+        # Middleware changes messages in place, also deep inside them.
+        if (known := self._dumps.get(id(item))) and vars(item) == known[1]:
             return known[2]
         return self._remember(item, self._dump_one(item))
 
@@ -55,7 +54,7 @@ class Codec:
         if isinstance(item, BaseMessage):
             if known := self._dumps.get(id(item)):
                 self._parsed.remove(known[2])
-            self._dumps[id(item)] = item, dict(vars(item)), dumped
+            self._dumps[id(item)] = item, _copied(vars(item)), dumped
             self._parsed.add(dumped, item)
         return dumped
 
@@ -82,6 +81,13 @@ class LenientSerializer(JsonPlusSerializer):  # type: ignore[misc]
             return super().dumps_typed(None)
 
 
+def _copied(value: Any) -> Any:
+    """Copies the containers in a value, in a fraction of the time of `deepcopy`."""
+    if type(value) is dict:
+        return {key: _copied(item) if type(item) in (dict, list) else item for key, item in value.items()}
+    return list(map(_copied, value)) if type(value) is list else value
+
+
 def _unpacked(data: bytes) -> Any:
     def extension(code: int, inner: bytes) -> _Tagged:
         return _Tagged({"$": "extension", "code": code, "value": _unpacked(inner)})
@@ -92,6 +98,8 @@ def _unpacked(data: bytes) -> Any:
 def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return {"$": "bytes", "value": b64encode(value).decode()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$": "float", "value": str(value)}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if type(value) is not dict:
@@ -112,6 +120,8 @@ def _packable(value: Any) -> Any:
             return [_packable(item) for item in value]
         case {"$": "bytes"}:
             return b64decode(value["value"])
+        case {"$": "float"}:
+            return float(value["value"])
         case {"$": "extension"}:
             return ormsgpack.Ext(value["code"], _packed(value["value"]))
         case {"$": "map"}:
