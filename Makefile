@@ -26,7 +26,7 @@ test: $(NODE_MODULES) | $(UV)
 
 test-all: test test-exhaustive
 
-# The tests that only multiply cases, or wait in real time.
+# The tests that only multiply cases, repeat them on PostgreSQL, or wait in real time.
 test-exhaustive: $(NODE_MODULES) | $(UV)
 	UV="$(abspath $(UV))" $(RUN) $(PYTEST) -m exhaustive
 

@@ -46,14 +46,28 @@ CHEAP = ("/reading/", "/decoding/", "/test_decoder")
 QUICK_CAPTURES = 20
 
 
-def pytest_collection_finish():
-    """Spares each later `gc.collect()` the walk through all the imported SDKs."""
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Spares each collection of garbage the walk through all that earlier tests have imported."""
     gc.collect()
     gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    _thin_out_captures(items)
+    _thin_out_databases(items)
+
+
+def _thin_out_databases(items):
+    """Leaves the second database to `make test-all`, but where runs are written."""
+    for item in items:
+        database = getattr(item, "callspec", None) and item.callspec.params.get("database")
+        if database == "postgresql" and "/storage/write/test_runs" not in item.nodeid:
+            item.add_marker("exhaustive")
+
+
+def _thin_out_captures(items):
     """Keeps a spread of the captures for `make test`, where each needs a client or a database.
 
     The decoders' own tests are cheap, and take every capture.

@@ -117,7 +117,7 @@ class Client:
         thread = await thread_for(audience, thread_id, action_of(request, reconcile))
         request = await self.files.taken_in(request, thread_id)
         last_id, listed = request.messages[-1].message_id if request.messages else "", Listed(request)
-        if accepted or chat.may_queue(audience.policy, request) or len(request.messages) > 1:
+        if chat.may_queue(audience.policy, request) or accepted or len(request.messages) > 1:
             listed = await self.inbox.sort_out(thread_id, request, run_id, intent)
         if not accepted and (started := await chat.start_now(audience, thread, listed, reconcile, run_id)):
             is_in_step = not (started[0].is_client_behind or listed.has_waiting)

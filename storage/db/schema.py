@@ -1,10 +1,6 @@
 """The tables. `docs/schema.md` describes them, and `migrations/` makes them.
 
-What is for the store's own use is described here. In `sessions`:
-
-- `withdrawn`: the ids of the latest messages that were withdrawn as they waited, and their runs', as JSON.
-
-In `runs`:
+What is for the store's own use is described here. In `runs`:
 
 - `request_hash`, `history_hash`: on the provider routes, hashes of the conversation as the request gave it,
   and up to the run's end. A later request finds its session by them.

@@ -201,7 +201,11 @@ def watch(serve, otel, caplog, tmp_path, monkeypatch):
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("most", [5, pytest.param(1000, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
-    "protocol", ["anthropic", "openai-responses", pytest.param("openai-chat", marks=pytest.mark.exhaustive)]
+    "protocol",
+    [
+        "anthropic",
+        *(pytest.param(each, marks=pytest.mark.exhaustive) for each in ("openai-responses", "openai-chat")),
+    ],
 )
 async def test_no_one_gets_what_a_filter_removes_from_a_request(watch, protocol, most):
     reached, seen = await watch(protocol, most, filters=Redact(SECRET))

@@ -13,7 +13,7 @@ from tests.storage.tools import collect, eventually, sql
 from tests.support.a2a import a2a_client, message, updates_of
 from tests.support.model import STALL, says
 from tests.support.node import ag_ui_client
-from tests.support.postgres import also_through_pgbouncer, mostly_on_sqlite
+from tests.support.postgres import also_through_pgbouncer
 from tests.support.threads import (
     contents,
     events_in,
@@ -61,7 +61,6 @@ async def test_a_client_that_stays_through_a_deploy_gets_one_whole_run(worker):
     assert ag_ui_client(body, messages=[asked])["messages"] == (await reloaded(new))["messages"]
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("how", ["drain", "freeze"])
 @pytest.mark.parametrize(
     ("point", "repeatable", "payments", "result"),
@@ -87,7 +86,6 @@ async def test_the_next_worker_repeats_only_what_is_safe(worker, how, point, rep
     assert len(await new.store.turns()) == 2 + (point in ("turn", "answer"))
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("is_stored", [True, False])
 async def test_a_client_that_resumes_after_a_crash_shows_one_answer(worker, is_stored):
     clerk, asked = Clerk(), user("Hi")
@@ -140,7 +138,6 @@ async def test_a_worker_that_lost_its_lease_starts_no_tool_and_stores_nothing(wo
     assert (clerk.paid, await collect(new.store.replay("t"))) == ([], log)
 
 
-@mostly_on_sqlite
 async def test_a_client_is_told_to_reconnect_when_the_worker_goes(worker):
     clerk = Clerk()
     old, hold = await worker(clerk), clerk.hold("answer")
@@ -152,7 +149,6 @@ async def test_a_client_is_told_to_reconnect_when_the_worker_goes(worker):
     assert [run.outcome for run in await old.store.runs()] == [None]
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("who_leaves", ["client", "worker"])
 async def test_after_a_hand_over_only_a_client_that_leaves_stops_its_run(worker, database, who_leaves):
     clerk = Clerk()
@@ -174,7 +170,6 @@ async def test_after_a_hand_over_only_a_client_that_leaves_stops_its_run(worker,
     }[who_leaves]
 
 
-@mostly_on_sqlite
 async def test_a2a_follows_a_task_to_another_worker(worker):
     clerk = Clerk()
     old, cut = await worker(clerk), clerk.hold("turn")
@@ -198,7 +193,6 @@ async def test_a2a_follows_a_task_to_another_worker(worker):
     assert texts == ["Paying.", "Heard Hi"]
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("how", ["drain", "freeze"])
 @pytest.mark.parametrize("is_named", [False, True])
 async def test_a_function_agent_is_called_again_only_if_it_is_repeatable(worker, how, is_named):
@@ -222,7 +216,6 @@ async def test_a_function_agent_is_called_again_only_if_it_is_repeatable(worker,
     assert histories == [["Hi"], ["Hi", "Attempt 1"]][: 1 + is_named]
 
 
-@mostly_on_sqlite
 async def test_a_function_agent_that_is_called_again_gets_its_answer_again(worker):
     began, heard = asyncio.Event(), []
 
@@ -244,7 +237,6 @@ async def test_a_function_agent_that_is_called_again_gets_its_answer_again(worke
     assert heard == [["Paris"]] * 2
 
 
-@mostly_on_sqlite
 async def test_a_run_for_suggestions_goes_with_its_worker(worker, database):
     clerk = Clerk()
     old, hold = await worker(clerk), clerk.hold("turn")
@@ -255,7 +247,6 @@ async def test_a_run_for_suggestions_goes_with_its_worker(worker, database):
     assert await sql(database, "SELECT id FROM sessions") == []
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("route", ["/ag-ui", "/v1/responses"])
 async def test_a_model_is_asked_again_for_a_chat_but_not_for_a_providers_client(worker, model, route):
     model.script = [[says("Half"), STALL], [sse(chunk("stop", content="Whole"))]]
@@ -274,7 +265,6 @@ async def test_a_model_is_asked_again_for_a_chat_but_not_for_a_providers_client(
         assert (run.error_code, len(model.requests)) == ("worker_lost", 1)
 
 
-@mostly_on_sqlite
 async def test_a_run_is_given_up_after_three_attempts_with_no_finished_step(worker):
     clerk = Clerk()
     for attempt in (1, 2, 3):
@@ -307,7 +297,6 @@ async def test_a_run_with_no_worker_ends_after(worker, database, cause):
     assert len(clerk.runs) == 1
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("is_set_up", [True, False])
 async def test_context_and_props_come_back_only_by_their_settings(worker, database, is_set_up):
     clerk, seen = Clerk(), []

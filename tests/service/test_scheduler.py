@@ -9,7 +9,7 @@ import pytest
 from agent_events.server import App
 from agent_events.service.hooks import call_hook
 from tests.storage.tools import eventually, sql
-from tests.support.postgres import also_through_pgbouncer, mostly_on_sqlite
+from tests.support.postgres import also_through_pgbouncer
 from tests.support.turns import chunk
 from tests.support.workers import LEASE, ended
 
@@ -43,7 +43,6 @@ async def test_a_hook_that_fails_is_retried_is_listed_and_delays_no_other(worker
     assert tries["good", "2", "ann", "completed"] == 1 < tries["bad", "1", "ann", "completed"]
 
 
-@mostly_on_sqlite
 async def test_hooks_that_hang_in_their_threads_hold_up_no_other(worker):
     is_over = threading.Event()
     hanging = asyncio.gather(*(call_hook(is_over.wait, 60) for _ in range(300)))
@@ -55,7 +54,6 @@ async def test_hooks_that_hang_in_their_threads_hold_up_no_other(worker):
         await hanging
 
 
-@mostly_on_sqlite
 async def test_a_hook_whose_worker_goes_is_called_on_another(worker):
     began, heard = asyncio.Event(), asyncio.Queue()
 
@@ -115,7 +113,6 @@ async def test_a_worker_leaves_the_work_of_another_agent(worker, database):
     assert [each.agent for each in await http.store.inbox.waiting("theirs")] == ["other"]
 
 
-@mostly_on_sqlite
 async def test_submit_may_be_called_in_another_event_loop(worker):
     http = await worker(answers)
     run_id = await asyncio.to_thread(asyncio.run, http.app.submit("t", "Hi"))

@@ -10,7 +10,6 @@ from tests.storage.tools import final, say
 from tests.support import company
 from tests.support.company import HOOKS, as_
 from tests.support.model import ANSWERS
-from tests.support.postgres import mostly_on_sqlite
 
 WORD = "zanzibar"
 VIEW = [Hide("reasoning", "tool-results:vault", authors="auditor"), Redact(rf"{WORD}-\d+")]
@@ -108,7 +107,6 @@ async def test_what_is_hidden_shows_in_no_match_no_page_and_no_excerpt(http):
     assert (await searched(http, WORD, limit=2))["next"] is None
 
 
-@mostly_on_sqlite
 async def test_a_search_keeps_to_what_the_caller_may_list_and_read(http):
     for name in ("owner", "colleague", "foreign-manager"):
         await company.say(http, WORD, name, f"of-{name}")

@@ -11,7 +11,7 @@ from agent_events.events import Answer, Interrupt, StateSnapshot
 from agent_events.transforms import Redact
 from tests.storage.tools import eventually, sql
 from tests.support.node import ag_ui_client
-from tests.support.postgres import also_through_pgbouncer, mostly_on_sqlite
+from tests.support.postgres import also_through_pgbouncer
 from tests.support.threads import contents, events_in, read_until, reloaded, run_input, user
 from tests.support.turns import call, chunk
 from tests.support.workers import Clerk, ended, said
@@ -55,7 +55,6 @@ async def test_queued_messages_get_their_own_runs_in_order_and_their_requests_st
     assert [text for _, text in contents(ag_ui_client(await bodies[1], messages=[one, two]))] == history
 
 
-@mostly_on_sqlite
 async def test_a_reload_shows_waiting_messages_as_the_filters_and_the_view_leave_them(worker, database):
     http, release = await busy(worker, filters=Redact("SECRET"), view=Redact("private"))
     run_id = await http.app.submit("t", "A SECRET and private")
@@ -85,7 +84,6 @@ async def test_a_withdrawn_message_never_runs_and_its_request_is_told(worker, ro
     assert await said(http.store) == [*FIRST, "Heard Hi", "Later", "Heard Hi Later"]
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("is_shown", [True, False])
 async def test_a_message_that_interrupts_passes_only_those_that_its_sender_has_not_seen(worker, is_shown):
     http, _ = await busy(worker, "answer")
@@ -111,7 +109,6 @@ async def test_a_withdrawn_message_stays_so_in_a_tab_that_still_shows_it(worker)
     )
 
 
-@mostly_on_sqlite
 async def test_a_waiting_message_cannot_be_edited_but_may_be_sent_again(worker):
     http, _ = await busy(worker, on_busy="queue", filters=Redact("SECRET"))
     await send(http, message := user("Send SECRET 100"))
@@ -121,7 +118,6 @@ async def test_a_waiting_message_cannot_be_edited_but_may_be_sent_again(worker):
     assert await waiting(http) == ["Send [redacted] 100"]
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("mine", [{}, {"a/b": 1}])
 async def test_a_waiting_message_changes_only_the_keys_of_the_state_that_its_client_did(worker, mine):
     may_go, states = asyncio.Event(), []
@@ -139,7 +135,6 @@ async def test_a_waiting_message_changes_only_the_keys_of_the_state_that_its_cli
     assert states == [{}, {"from the run": 1} | mine]
 
 
-@mostly_on_sqlite
 async def test_to_stop_and_delete_a_thread_starts_none_of_its_waiting_messages(worker):
     http = await worker(clerk := Clerk())
     hold = clerk.hold("turn")
@@ -162,7 +157,6 @@ async def test_a_steering_message_reaches_the_next_step_or_else_is_queued(worker
     assert await waiting(http) == []
 
 
-@mostly_on_sqlite
 async def test_use_chat_gets_only_the_reply_to_its_steering_message(worker):
     http, release = await busy(worker)
     also = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "also"}]}
@@ -198,7 +192,6 @@ async def test_a_message_waits_behind_a_question_and_an_answer_goes_ahead_of_it(
         await http.app.submit("t", Answer(interrupt_id="q", payload="no"))
 
 
-@mostly_on_sqlite
 async def test_an_answer_does_not_wait_behind_its_own_question_with_the_message_beside_it(worker):
     http = await worker(asks)
     await http.app.submit("t", "Refund")
@@ -209,7 +202,6 @@ async def test_an_answer_does_not_wait_behind_its_own_question_with_the_message_
     assert (await said(http.store), last.id) == (["Refund", "Heard yes", "Thanks", "Heard Thanks"], "r")
 
 
-@mostly_on_sqlite
 async def test_a_result_that_comes_too_late_does_not_take_its_message_with_it(worker):
     http, release = await busy(worker)
     [call] = (await http.store.history("t")).items[-1].message.calls
@@ -220,7 +212,6 @@ async def test_a_result_that_comes_too_late_does_not_take_its_message_with_it(wo
     assert await said(http.store) == [*FIRST, "Heard Hi", "Also", "Heard Hi Also"]
 
 
-@mostly_on_sqlite
 async def test_a_result_that_waited_does_not_stand_in_for_an_approval(worker, database):
     has_called, may_ask = asyncio.Event(), asyncio.Event()
 
@@ -240,7 +231,6 @@ async def test_a_result_that_waited_does_not_stand_in_for_an_approval(worker, da
     assert "paid" not in await said(http.store)
 
 
-@mostly_on_sqlite
 async def test_a_waiting_message_is_known_by_its_id_and_keeps_its_run_id_to_itself(worker):
     http, _ = await busy(worker, on_busy="queue")
     body = {"threadId": "t", "messages": [user("one")]}
@@ -251,7 +241,6 @@ async def test_a_waiting_message_is_known_by_its_id_and_keeps_its_run_id_to_itse
             assert response.status_code == 409
 
 
-@mostly_on_sqlite
 async def test_pruning_spares_an_old_thread_with_a_new_waiting_message(worker):
     http = await worker(asks)
     await http.app.submit("t", "Refund")
@@ -261,7 +250,6 @@ async def test_pruning_spares_an_old_thread_with_a_new_waiting_message(worker):
     assert [await http.store.prune(until) for until in (before, datetime.now(UTC))] == [0, 1]
 
 
-@mostly_on_sqlite
 async def test_a_client_that_leaves_can_stop_the_run_that_it_waited_for(worker):
     clerk = Clerk()
     http, first = await worker(clerk, on_busy="queue", on_disconnect="cancel"), clerk.hold("answer")
@@ -286,7 +274,6 @@ async def test_a_retry_with_a_run_id_is_harmless(worker):
     assert (await waiting(http), len(await http.store.runs())) == ([], 3)
 
 
-@mostly_on_sqlite
 async def test_what_cannot_wait_is_refused_and_stores_nothing(worker, database):
     http, _ = await busy(worker, max_waiting=1, max_owner_waiting=1, max_runs=1)
     cases = [
@@ -305,7 +292,6 @@ async def test_what_cannot_wait_is_refused_and_stores_nothing(worker, database):
     assert await sql(database, "SELECT id FROM sessions ORDER BY id") == [("a",), ("t",)]
 
 
-@mostly_on_sqlite
 async def test_a_thread_that_only_waits_is_shown_to_its_owner_alone_and_is_deleted_whole(worker, database):
     http, _ = await busy(
         worker, max_runs=1, authenticate=lambda request: request.headers.get("x-user", "ann")

@@ -17,7 +17,6 @@ from agent_events.storage.prices import Prices
 from agent_events.testing import Script
 from tests.storage.tools import collect, final
 from tests.support.model import serving_model
-from tests.support.postgres import mostly_on_sqlite
 
 THEN = datetime(2025, 6, 1, tzinfo=UTC)
 USAGE = Usage(input_tokens=1_000_000, cache_read_tokens=400_000, output_tokens=100_000)
@@ -199,7 +198,6 @@ def test_the_bundled_prices_are_loaded_only_when_needed():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
-@mostly_on_sqlite
 async def test_a_model_on_loopback_gets_no_hosted_price(store, bus, tmp_path):
     answer = Script(model="gpt-4o").text("Hi").usage(1000, 1000).sse()
     asked = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}], "stream": True}

@@ -216,7 +216,3 @@ also_through_pgbouncer = pytest.mark.parametrize(
     indirect=True,
 )
 """For a test that takes `database`."""
-mostly_on_sqlite = pytest.mark.parametrize(
-    "database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.exhaustive)], indirect=True
-)
-"""For a slow test in which the kind of database plays a small part."""

@@ -13,7 +13,6 @@ from agent_events.storage import Store
 from tests.server.console.tools import app_of, exported, link, turn, visiting, words
 from tests.storage.tools import sql
 from tests.support.browser import browser
-from tests.support.postgres import mostly_on_sqlite
 from tests.support.released import RELEASED, restored
 from tests.support.serving import serving
 
@@ -171,7 +170,6 @@ def test_a_cost_is_never_rounded_to_nothing(cost, text):
     assert dollars(cost) == text
 
 
-@mostly_on_sqlite
 async def test_every_page_works_on_a_database_of_the_first_release(database):
     async with Store(await restored(RELEASED / "0.1", database)) as store, visiting(store) as client:
         *_, first = await store.turns()

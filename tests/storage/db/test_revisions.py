@@ -12,7 +12,6 @@ from agent_events.history.session_state import SessionState
 from agent_events.parts import Text, ToolCall
 from agent_events.storage import Store
 from tests.storage.tools import collect, final, say, sql
-from tests.support.postgres import mostly_on_sqlite
 
 MARKED = "SELECT seq FROM messages WHERE on_branch UNION SELECT seq FROM run_events WHERE on_branch"
 USAGE = Usage(input_tokens=7, output_tokens=3, cost=0.5)
@@ -87,7 +86,6 @@ async def test_a_title_follows_the_message_that_it_came_from(store, bus):
     assert await title() == "Mine"
 
 
-@mostly_on_sqlite
 @pytest.mark.parametrize("seed", range(4))
 async def test_any_revisions_edits_and_switches_read_the_same_everywhere(
     store, bus, database, tmp_path, seed

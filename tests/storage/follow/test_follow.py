@@ -24,7 +24,7 @@ from agent_events.storage.follow import pages
 from tests.storage.tools import collect, content, delta, eventually, final, say, statements, with_cursors
 from tests.support.corpus import case, samples
 from tests.support.node import ag_ui_client
-from tests.support.postgres import also_through_pgbouncer, mostly_on_sqlite
+from tests.support.postgres import also_through_pgbouncer
 from tests.support.turns import call, chunk
 
 
@@ -95,7 +95,6 @@ def page_size(request, monkeypatch):
     monkeypatch.setattr(pages, "_ENTRIES_PER_PAGE", request.param)
 
 
-@mostly_on_sqlite
 @pytest.mark.usefixtures("page_size")
 async def test_every_cursor_resumes_exactly_after_pruning(store, bus):
     live = await started(bus, busy_agent(1))
@@ -122,7 +121,6 @@ async def test_every_live_cursor_resumes_while_the_run_goes_on(store, bus, datab
             assert content(live[:position] + events_of(rest)) == content(live)
 
 
-@mostly_on_sqlite
 async def test_a_translator_resumes_from_any_cursor(store, bus):
     live = await (await started(bus, busy_agent(3)))
     expected = client_view(events_of(live))[0]
@@ -138,7 +136,6 @@ async def test_a_translator_resumes_from_any_cursor(store, bus):
 
 
 @pytest.mark.usefixtures("page_size")
-@mostly_on_sqlite
 async def test_parallel_turns_reload_in_their_live_order(store, bus):
     lives = [await started(bus, busy_agent(seed), f"s{seed}") for seed in range(12)]
     for seed, live in enumerate(await asyncio.gather(*lives)):
