@@ -41,7 +41,7 @@ format: | $(UV)
 	$(RUN) ruff format .
 
 test-frameworks: $(NODE_MODULES) | $(UV)
-	$(RUN_FRAMEWORKS) pytest -q -m '' tests/frameworks
+	$(RUN_FRAMEWORKS) pytest -q -n 2 --dist worksteal -m '' tests/frameworks
 
 # Each end of the ranges in the frameworks' extras, with the tests that depend most on a release.
 test-frameworks-lowest: PINS = $(shell grep -F '= ["agent-events[server]", ' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed -E "s/(.*)>=(.*)/'\1==\2.*'/")

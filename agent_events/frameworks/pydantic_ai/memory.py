@@ -95,14 +95,16 @@ class Memory:
 
         The changes to `deps` are kept only while the agent waits. `pending` has the client's calls.
         """
-        self._note(history, messages := _as_json(history))
+        self._note(history, _as_json(history))
+        messages = [self._dumps[id(each)][1] for each in history]
         memory = {"messages": messages, "context": self._changes.of(self.deps) if is_waiting else []}
         await self._conversation.save(memory, {"pending": list(pending)} if pending else None, may_stop=False)
 
     def _note(self, messages: list[Any], dumps: list[Any]) -> None:
-        self._dumps |= {
-            id(message): (message, dumped) for message, dumped in zip(messages, dumps, strict=True)
-        }
+        for message, dumped in zip(messages, dumps, strict=True):
+            # JSON that keeps its identity need not be compared again for the checkpoint.
+            if self._dumps.get(id(message), (None, None))[1] != dumped:
+                self._dumps[id(message)] = message, dumped
 
 
 def _from_json(messages: list[Any]) -> list[Any]:

@@ -300,7 +300,8 @@ async def test_a_responses_model_gets_no_made_up_id_with_a_clients_history(tmp_p
         messages = [{"role": role, "content": text} for role, text in said]
         await thread.http.post("/v1/chat/completions", json={"model": "any", "messages": messages})
     sent = world.model.requests[0]["input"]
-    assert [(item["role"], item["content"][0]["text"], item.get("id")) for item in sent] == [
+    texts = [item["content"] if item["role"] == "user" else item["content"][0]["text"] for item in sent]
+    assert [(item["role"], text, item.get("id")) for item, text in zip(sent, texts, strict=True)] == [
         (*each, None) for each in said
     ]
 

@@ -354,7 +354,7 @@ async def test_a_callers_mistake_is_named(db):
     ("code", "outcome"),
     [
         ("list(tap(chunks, **where)); os._exit(0)", "completed"),
-        ("held = tap(chunks, **where); list(held)", "completed"),
+        pytest.param("held = tap(chunks, **where); list(held)", "completed", marks=pytest.mark.exhaustive),
         ("held = tap(chunks, **where); next(held); next(held)", "cancelled"),
         pytest.param("asyncio.run(leave())", "cancelled", marks=pytest.mark.exhaustive),
     ],

@@ -182,7 +182,9 @@ async def test_a_turn_is_found_deep_in_a_run_and_a_reused_id_gives_a_list(store,
     assert re.findall(r"Answer (\d+)", (await client.get("/console/find?id=id-0")).text) == ["249", "0"]
 
 
-@pytest.mark.parametrize(("runs", "turns"), [(45, 1), (1, 250), (3, 120)])
+@pytest.mark.parametrize(
+    ("runs", "turns"), [(45, 1), (1, 250), pytest.param(3, 120, marks=pytest.mark.exhaustive)]
+)
 async def test_a_long_session_comes_in_pages_that_miss_nothing(store, client, runs, turns):
     for run in range(runs):
         await record(store, "s", [turn(f"Answer {run * turns + number}.") for number in range(turns)])

@@ -86,7 +86,9 @@ async def test_a_title_follows_the_message_that_it_came_from(store, bus):
     assert await title() == "Mine"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in (1, 2, 3))]
+)
 async def test_any_revisions_edits_and_switches_read_the_same_everywhere(
     store, bus, database, tmp_path, seed
 ):
