@@ -13,7 +13,8 @@ CLIENT := client/dist/index.js
 KITS_BUNDLE := examples/kits/public/dist/use-chat.js
 LOCAL_MODEL ?= .cache/local-model
 NEWEST_PYTHON ?= 3.14
-PYTEST := pytest -q -n 2 --dist worksteal --ignore tests/frameworks --ignore tests/other_frameworks --ignore tests/kits --ignore tests/local_model
+# Tests often wait, so three of them keep two cores busy.
+PYTEST := pytest -q -n 3 --dist worksteal --ignore tests/frameworks --ignore tests/other_frameworks --ignore tests/kits --ignore tests/local_model
 FUZZ_SECONDS ?= 320
 
 .PHONY: demo test test-all test-exhaustive lint format test-frameworks test-frameworks-lowest test-frameworks-newest test-other-frameworks test-client test-kits test-local-model test-newest test-lowest bench soak fuzz web kits
