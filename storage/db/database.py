@@ -236,6 +236,10 @@ class Database(ABC):
         """Sends each topic to this process and to those that listen, once the transaction commits."""
         connection.info.setdefault(_TOPICS, set()).update(topics)
 
+    def has_changed_lately(self) -> bool | None:
+        """Tells with no query whether any process wrote since about the last call. None if it cannot tell."""
+        return None
+
     @abstractmethod
     async def listen(self, on_ready: Callable[[], None], on_topic: Callable[[str], None]) -> None:
         """Passes notifications on, and raises when its connection is lost. Returns if none can arrive."""

@@ -1,7 +1,9 @@
 """SQLite: one thread writes, and a few others read."""
 
 import asyncio
+import os
 import sqlite3
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
@@ -31,6 +33,7 @@ class _SqliteDialect(Database):
         super().__init__(url.database or ":memory:", settings)
         is_file = self.name != ":memory:" and "uri" not in url.query
         self._file = Path(self.name).absolute() if is_file else None  # the process may change its folder
+        self._log_times = deque[int](maxlen=3)
 
     async def open(self) -> None:
         if not self.settings.may_create and self._file and not self._file.is_file():
@@ -52,6 +55,14 @@ class _SqliteDialect(Database):
 
     def lock_sessions(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
         pass
+
+    def has_changed_lately(self) -> bool | None:
+        """Goes by the write-ahead log's time. It says yes twice, as a commit shows only once synced."""
+        try:
+            self._log_times.append(os.stat(f"{self._file}-wal").st_mtime_ns)
+        except OSError:
+            return None
+        return len(set(self._log_times)) > 1
 
     async def listen(self, on_ready: Callable[[], None], on_topic: Callable[[str], None]) -> None:
         pass

@@ -78,6 +78,8 @@ class Watcher:
         self._is_needed = asyncio.Event()
         database.on_topic = self.wake
         self.is_listening = False
+        self.sees_new_jobs = False
+        """Whether it learns of them with no notification and no query."""
         runs = database.tables.runs.c
         self._cancelled = sa.select(runs.lease, runs.cancel_reason).where(
             runs.outcome.is_(None), runs.cancel_requested
@@ -117,6 +119,10 @@ class Watcher:
                 async with asyncio.timeout(seconds):
                     await self._poll_now.wait()
             self._poll_now.clear()
+            has_changed = self._database.has_changed_lately()
+            self.sees_new_jobs = has_changed is not None
+            if has_changed:
+                self.wake(jobs.TOPIC)
             if self._watches or has_runs():
                 self._is_needed.set()
             try:

@@ -146,7 +146,7 @@ class JobQueue(_Rows):
     @property
     def is_notified(self) -> bool:
         """Whether `watching` also tells of the jobs that other processes add."""
-        return self._watcher.is_listening
+        return self._watcher.is_listening or self._watcher.sees_new_jobs
 
     def watching(self) -> AbstractContextManager[Watch]:
         return self._watcher.watching(jobs.TOPIC)

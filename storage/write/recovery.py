@@ -55,6 +55,9 @@ def abandoned_sessions(
     connection: sa.Connection, database: Database, *which: sa.ColumnElement[bool]
 ) -> list[str]:
     """Finds the sessions of those live runs whose lease has lapsed or whose worker has died."""
+    any_live = f"SELECT 1 FROM {database.tables.runs.name} WHERE outcome IS NULL LIMIT 1"
+    if not connection.exec_driver_sql(any_live).first():  # an idle worker need not build the statements below
+        return []
     runs = database.tables.runs.c
     query = sa.select(runs.session_id).where(_is_abandoned(connection, database, *which))
     return list(connection.scalars(query))
