@@ -17,7 +17,7 @@ from agent_events.errors import ConflictError, NotFoundError, StorageError
 from agent_events.events import Event
 from agent_events.runs.store_protocol import Opener, RunLog, Terms
 from agent_events.storage.db import threads
-from agent_events.storage.db.database import RUN_READS, Target
+from agent_events.storage.db.database import CLOSE_SECONDS, RUN_READS, Target
 from agent_events.storage.db.schema import check_name
 from agent_events.storage.db.targets import database_for
 from agent_events.storage.db.threads import (
@@ -146,8 +146,8 @@ class Store(Queries):
             await self._release(tasks)
 
     async def _release(self, tasks: list[asyncio.Task[None]]) -> None:
-        for task in tasks:
-            task.cancel()
+        while running := [task for task in tasks if task.cancel()]:  # a driver may swallow one cancellation
+            await asyncio.wait(running, timeout=CLOSE_SECONDS)
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._database.close()
         # Locks, events and timers belong to one loop, and the store may be opened again in another.

@@ -125,8 +125,9 @@ def _engine(url: PostgresUrl, silent_seconds: float) -> AsyncEngine:
         nonlocal has_met_a_pooler
         connection = await _connect(url, silent_seconds)
         try:
-            if await asyncio.wait_for(_is_pooled(connection), url.connect_timeout):
-                has_met_a_pooler = True
+            async with asyncio.timeout(url.connect_timeout):  # `wait_for` can swallow a cancellation
+                if await _is_pooled(connection):
+                    has_met_a_pooler = True
         except BaseException:
             connection.terminate()
             raise

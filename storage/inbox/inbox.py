@@ -112,7 +112,8 @@ class Inbox(_Rows):
             changed = watch.changed
             while await self._read(messages.is_waiting, session.id, run_id):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), _LOOK_AGAIN_SECONDS)
+                    async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                        await changed.wait()
                 changed = watch.changed
         return await self._read(messages.taken_by, session.id, run_id, message_id)
 

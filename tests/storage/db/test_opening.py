@@ -10,7 +10,9 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from agent_events import EventBus, StorageError
 from agent_events.storage import Store
+from agent_events.storage.db import postgres as postgres_database
 from agent_events.storage.db.schema import Tables
+from agent_events.storage.settings import Settings
 from tests.storage.tools import collect, delta, eventually, final, say, sql
 
 
@@ -196,3 +198,23 @@ async def test_a_new_file_is_its_owners_alone_and_an_old_one_keeps_its_permissio
     (tmp_path / "new.db").chmod(0o640)
     async with Store(tmp_path / "new.db"):
         assert set(modes().values()) == {0o640}
+
+
+async def test_a_listener_that_is_stopped_as_it_connects_does_stop(postgres_url, monkeypatch):
+    """Otherwise the store's `close` would wait for it for ever."""
+    is_pooled = postgres_database._is_pooled
+
+    async def stopping_at_the_last_moment(connection):
+        answer = await is_pooled(connection)
+        monkeypatch.undo()
+        asyncio.get_running_loop().call_soon(listening.cancel)
+        return answer
+
+    monkeypatch.setattr(postgres_database, "_is_pooled", stopping_at_the_last_moment)
+    database, is_ready = postgres_database.Postgres(postgres_url, Settings()), asyncio.Event()
+    listening = asyncio.create_task(database.listen(is_ready.set, print))
+    await asyncio.wait([listening], timeout=10)
+    listening.cancel()
+    await asyncio.wait([listening])
+    await database.close()
+    assert not is_ready.is_set()
