@@ -138,13 +138,8 @@ async def queue_on_thread(
     except NothingNew:
         versions = session.versions.get(request.messages[-1].message_id) if request.messages else None
         return versions[-1][1] if versions else session.last_run_id
-    for answer in (each for each in given if isinstance(each, Answer)):
-        await audience.check(
-            "answer", thread, interrupt=session.interrupts[answer.interrupt_id], payload=answer.payload
-        )
     given = [
-        each.model_copy(update={"by": audience.caller.owner}) if isinstance(each, Answer) else each
-        for each in given
+        await signed(audience, thread, session, each) if isinstance(each, Answer) else each for each in given
     ]
     # Under a hook nobody knows whether its sender may answer the question that is open when its turn comes.
     may_cancel = session.current.last_outcome == "input_required" and not (
@@ -154,6 +149,13 @@ async def queue_on_thread(
     return await Inbox(audience).add(
         thread, request, given, run_id=run_id, steers=steers, is_held=not may_cancel
     )
+
+
+async def signed(audience: Audience, thread: Thread, session: SessionState, answer: Answer) -> Answer:
+    """Puts the caller's name on her answer to a known question, or refuses it if she may not give it."""
+    asked = session.interrupts[answer.interrupt_id]
+    await audience.check("answer", thread, interrupt=asked, payload=answer.payload)
+    return answer.model_copy(update={"by": audience.caller.owner})
 
 
 def run_id_taken(run_id: str) -> ConflictError:

@@ -165,11 +165,9 @@ class Client:
         """Adds a cancelled run to a task that waits, since a task's state is that of its latest run."""
         audience = self._audience
         thread = audience.record_of(await audience.session(thread_id, "cancel"))
-        asked = (await chat.session_state(audience, thread_id)).interrupts
-        for answer in request.answers:
-            await audience.check("answer", thread, interrupt=asked[answer.interrupt_id])
-        signed = tuple(each.model_copy(update={"by": audience.caller.owner}) for each in request.answers)
-        request = request.model_copy(update={"answers": signed})
+        session = await chat.session_state(audience, thread_id)
+        answers = [await chat.signed(audience, thread, session, each) for each in request.answers]
+        request = request.model_copy(update={"answers": tuple(answers)})
         async with new_run(audience, thread, request, Reconciler(), task_id=task_id) as run:
             run.cancel("stopped")
 

@@ -131,7 +131,7 @@ class Files:
             files.id == uses.file_id,
             *threads.owned(tables.files, owner, by_index=False),
         )
-        return await self._read(lambda each: dict(each.execute(query).tuples().all()))
+        return await self._read(lambda each: {row.digest: row.size for row in each.execute(query)})
 
     async def sessions_using(self, file: StoredFile) -> Sequence[str]:
         query = sa.select(self._tables.file_uses.c.session_id).filter_by(file_id=file.id).distinct()

@@ -73,8 +73,8 @@ class AgUiRemote:
                     elif exchange.is_subagent and _stops_short(event):
                         event = {"type": "RUN_ERROR", "code": "agent_error", "message": UNFINISHED}
                     has_ended = event.get("type") in ("RUN_FINISHED", "RUN_ERROR")
-                    goes_on_alone = not has_ended and (goes_on_alone or is_ours(metadata_of(event)))
-                    exchange.note_metadata(metadata_of(event))
+                    exchange.note_metadata(metadata := metadata_of(event))
+                    goes_on_alone = not has_ended and (goes_on_alone or is_ours(metadata))
                     yield event
                     if has_ended:
                         exchange.output = event.get("result")

@@ -151,7 +151,7 @@ def written(messages: Sequence[InputMessage | ToolResult]) -> list[Item]:
         if item.get("role") == "assistant" and isinstance(item["content"], str):
             item["content"] = [{"type": "output_text", "text": item["content"], "annotations": []}]
             item["id"] = FAKE_ID
-        # As the SDK writes a prompt. OpenAI's client takes three times as long over a list, in every request.
+        # As the SDK writes a prompt. OpenAI's client takes far longer over a list, in every request.
         match item:
             case {"role": "user", "content": [{"type": "input_text", "text": text}]}:
                 item["content"] = text

@@ -3,8 +3,6 @@
 Only the changes are stored, since the context that a run begins with may hold credentials and connections.
 """
 
-import math
-from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,6 +18,8 @@ from uuid import UUID
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
+
+from agent_events.frameworks.shared.tags import tagged, untagged
 
 Change = dict[str, Any]
 """The `path` of a member, and its new `value` unless it was deleted. What JSON lacks has the key `$`."""
@@ -49,7 +49,11 @@ def with_changes(context: Any, changes: list[Change]) -> Any:
 
 def _context_data(context: Any) -> dict[str, Any]:
     """Converts a context, which unlike its members may be of any class."""
-    return {key: _data(value, (id(context),)) for key, value in _members(context).items() if _is_key(key)}
+    return _members_data(context, (id(context),))
+
+
+def _members_data(holder: Any, parents: tuple[int, ...]) -> dict[Any, Any]:
+    return {key: _data(value, parents) for key, value in _members(holder).items() if _is_key(key)}
 
 
 def _members(holder: Any) -> dict[str, Any]:
@@ -72,8 +76,7 @@ def _data(value: Any, parents: tuple[int, ...]) -> Any:
         items = [_data(item, parents) for item in value]
         return _NO_DATA if _NO_DATA in items else items
     if isinstance(value, dict | BaseModel | SimpleNamespace) or is_dataclass(type(value)):
-        members = _members(value).items()
-        return {key: _data(item, parents) for key, item in members if _is_key(key)}
+        return _members_data(value, parents)
     return _NO_DATA
 
 
@@ -92,21 +95,15 @@ def _stored(data: Any) -> Any:
             return dict(map(tuple, pairs)) if is_plain else {"$": "pairs", "value": pairs}
         case list():
             return list(map(_stored, data))
-        case bytes():
-            return {"$": "bytes", "value": b64encode(data).decode()}
-        case float() if not math.isfinite(data):
-            return {"$": "float", "value": str(data)}
-    return data
+    return tagged(data)
 
 
 def _loaded(stored: Any, *, is_key: bool = False) -> Any:
     match stored:
         case {"$": "pairs", "value": pairs}:
             return {_loaded(key, is_key=True): _loaded(item) for key, item in pairs}
-        case {"$": "bytes", "value": text}:
-            return b64decode(text)
-        case {"$": "float", "value": text}:
-            return float(text)
+        case {"$": "bytes" | "float"}:
+            return untagged(stored)
         case dict():
             return {key: _loaded(item) for key, item in stored.items()}
         case list():

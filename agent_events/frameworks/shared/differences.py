@@ -21,8 +21,10 @@ _FAILED_SEARCHES = 32
 
 def is_same(old: Any, new: Any) -> bool:
     """Is `==`, but tells 1 from True and 1.0, and heeds the order of keys."""
-    if old is new or old != new:
-        return old is new
+    if old is new:
+        return True
+    if old != new:
+        return False
     if type(old) is list:
         return all(one is other or dump(one) == dump(other) for one, other in zip(old, new, strict=True))
     if type(old) is dict:

@@ -4,8 +4,6 @@ Its serializer knows every type that a state may hold. In JSON, a filter can red
 checkpoint can store only what is new. What JSON lacks is an object with the key `$`.
 """
 
-import math
-from base64 import b64decode, b64encode
 from typing import Any
 
 import ormsgpack
@@ -14,6 +12,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from agent_events.core.logs import logger
 from agent_events.frameworks.shared.parsed import ParsedItems
+from agent_events.frameworks.shared.tags import tagged, untagged
 
 
 class _Tagged(dict[str, Any]):
@@ -96,14 +95,10 @@ def _unpacked(data: bytes) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return {"$": "bytes", "value": b64encode(value).decode()}
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"$": "float", "value": str(value)}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if type(value) is not dict:
-        return value
+        return tagged(value)
     if all(isinstance(key, str) and key != "$" for key in value):
         return {key: _plain(item) for key, item in value.items()}
     return {"$": "map", "value": _plain(list(value.items()))}
@@ -118,10 +113,8 @@ def _packable(value: Any) -> Any:
     match value:
         case list():
             return [_packable(item) for item in value]
-        case {"$": "bytes"}:
-            return b64decode(value["value"])
-        case {"$": "float"}:
-            return float(value["value"])
+        case {"$": "bytes" | "float"}:
+            return untagged(value)
         case {"$": "extension"}:
             return ormsgpack.Ext(value["code"], _packed(value["value"]))
         case {"$": "map"}:
